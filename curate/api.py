@@ -9,11 +9,14 @@ from typing import Any, Literal
 from curate.engine import run as engine
 from curate.engine.pipeline import SHIPPED, load
 from curate.engine.tasks import Progress
-from curate.errors import PipelineError, require
+from curate.errors import PipelineError
 from curate.formats.manifest import Manifest
 from curate.models.encoder import DEFAULT_ENCODER
+from curate.models.network import require_networks
 from curate.report.card import card
 from curate.training import classifiers
+from curate.training.evaluation import Trained
+from curate.training.examples import Examples, is_pipeline
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -36,21 +39,41 @@ def run(
 
 
 def train(
-    positive: Paths,
-    negative: Paths,
-    output: PathLike,
+    positive: Paths = (),
+    negative: Paths = (),
+    output: PathLike = "quality.bin",
     *,
+    data: Paths = (),
+    label: str | None = None,
+    distil: str | None = None,
+    classes: bool = False,
+    where: str | None = None,
     kind: Literal["fasttext", "embedding"] | None = None,
     encoder: str = DEFAULT_ENCODER,
     text: str = "text",
-    max_examples: int = 200_000,
+    max_examples: int | None = None,
+    config: PathLike | None = None,
+    set: Mapping[str, Any] | None = None,
+    input: Paths = (),
     progress: Progress | None = None,
-) -> classifiers.Trained:
-    """Train a quality classifier from good and bad examples. The arguments are `curate train`'s."""
+) -> Trained:
+    """Train a classifier, and say how good it is. The arguments are `curate train`'s."""
+    good, bad, data, progress = _paths(positive), _paths(negative), _paths(data), progress or Progress()
+    if not (
+        (good and bad and not (data or label or distil)) or (data and bool(label) != bool(distil) and not good + bad)
+    ):
+        raise PipelineError(
+            "give --positive and --negative; or DATA and --label FIELD; or PIPELINE and --distil COLUMN."
+        )
+    if (distil or where or config or set or input) and not any(map(is_pipeline, good + bad + data)):
+        raise PipelineError("--distil, --where, --config, --set and --input are for examples from a pipeline (.yaml).")
     kind = kind or ("embedding" if str(output).endswith(".json") else "fasttext")
-    trainer = classifiers.Embedding(encoder) if kind == "embedding" else classifiers.FastText()
-    examples = classifiers.Examples(_paths(positive), _paths(negative), text, max_examples)
-    return classifiers.train(trainer, examples, Path(output), progress or Progress())
+    trainer = classifiers.Embedding(encoder, progress) if kind == "embedding" else classifiers.FastText()
+    classifiers.check_output(trainer, Path(output))
+    options = {"config": config and str(config), "settings": set, "inputs": _paths(input)}
+    examples = Examples(str(output), text, where, max_examples or (10_000 if distil else 200_000), options, progress)
+    found = examples.read("DATA", data, label or distil) if data else examples.sides(good, bad)
+    return classifiers.train(trainer, found, classes, Path(output), progress)
 
 
 def init(file: PathLike = "pipeline.yaml") -> None:
@@ -63,7 +86,7 @@ def init(file: PathLike = "pipeline.yaml") -> None:
 
 def demo(folder: PathLike = "curate-demo", *, progress: Progress | None = None) -> Manifest:
     """Copy the shipped sample and its pipeline into a folder, train its classifiers, and run it."""
-    require("sentence_transformers", "models")
+    require_networks()
     folder, sample = Path(folder), SHIPPED / "demo"
     files = {file: folder / file.relative_to(sample) for file in sample.rglob("*.*") if file.is_file()}
     if folder.exists() and any(folder.iterdir()) and not all(copy.exists() for copy in files.values()):

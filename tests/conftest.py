@@ -2,7 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import FakeLlm, Project, word_tokenizer
+from fake_llm import FakeLlm
+from helpers import Project, word_tokenizer
 
 
 @pytest.fixture
@@ -36,3 +37,14 @@ def tokenizer(tmp_path_factory):
 def llm():
     with FakeLlm() as server:
         yield server
+
+
+@pytest.fixture
+def rewrite(project, llm):
+    def run(records=None, before=(), after=(), more=None, **options):
+        if records:
+            project.write("data/a.jsonl", records)
+        steps = [*before, {"rewrite": {"model": "writer", **options}}, *after]
+        return project.run(**{"steps": steps, "llm": {"server": llm.url}, **(more or {})})
+
+    return run

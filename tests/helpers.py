@@ -7,8 +7,6 @@ import random
 import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +15,7 @@ import tokenizers
 
 import curate
 
+NO_CHECKS = dict.fromkeys(["max_copied", "min_ratio", "max_ratio", "max_new_numbers"], "off")
 SAMPLE = Path(__file__).parents[1] / "pipelines" / "demo"
 
 
@@ -112,56 +111,3 @@ class Project:
         name = f"clean-{len(list(self.folder.glob('clean-*')))}"
         curate.run(self.folder / "pipeline.yaml", set={"work": f"{name}/work", "output.path": f"{name}/out"})
         return self.shards(f"{name}/out")
-
-
-class FakeLlm(ThreadingHTTPServer):
-    """Answers as vLLM does. `answer` maps a request to a text, (text, finish reason) or (status, message)."""
-
-    request_queue_size = 512
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.key = [], None
-        self.answer = lambda request: passage(request).upper()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        """Clients get killed in these tests."""
-
-
-def passage(request):
-    return re.split(r"Passage:\n|The draft:\n", request["messages"][-1]["content"], maxsplit=1)[1]
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._send(200, {"object": "list", "data": [{"id": "writer", "max_model_len": 2048}]})
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        answer = self.server.answer(request)
-        first, second = (answer, "stop") if isinstance(answer, str) else answer
-        if isinstance(first, int):
-            return self._send(first, {"error": {"message": second, "type": "BadRequestError", "code": first}})
-        choice = {"index": 0, "message": {"role": "assistant", "content": first}, "finish_reason": second}
-        return self._send(200, {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 9}})
-
-    def _send(self, status, body):
-        if self.server.key and self.headers["Authorization"] != f"Bearer {self.server.key}":
-            status, body = 401, {"error": "Unauthorized"}
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(content := json.dumps(body).encode())))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass

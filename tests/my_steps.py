@@ -83,3 +83,11 @@ class Broken(Measure):
             open(f"hanging-{os.getpid()}", "w").close()
             time.sleep(600)
         return pl.DataFrame({"value": [1]}) if self.how == "rows" else 1 / 0
+
+
+class OnGpu(Measure):
+    columns = {"where": pl.String}
+    gpu = True
+
+    def measure(self, docs):
+        return pl.DataFrame({"where": [f"{os.environ['CUDA_VISIBLE_DEVICES']} {os.getpid()}"] * len(docs)})

@@ -4,11 +4,14 @@ import atexit
 import gc
 import json
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from curate.errors import CurateError, printable
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Commands(click.Group):
@@ -39,55 +42,79 @@ def main() -> None:
     """
 
 
+def _settings(_context: click.Context, _option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
+    from curate.engine.document import parse_value
+
+    for setting in settings:
+        if "=" not in setting:
+            raise click.BadParameter(f"'{setting}' is not KEY=VALUE.")
+    return {key.strip(): parse_value(value) for key, _, value in (setting.partition("=") for setting in settings)}
+
+
+def _pipeline_options(command: F) -> F:
+    """Those that say which pipeline is meant."""
+    for option in (
+        click.option("--input", metavar="DATA", multiple=True, help="A file, folder, glob or URL, for the one source."),
+        click.option(
+            "--set", metavar="KEY=VALUE", multiple=True, callback=_settings, help="Such as steps.minhash.threshold=0.9."
+        ),
+        click.option("--config", metavar="FILE", help="Where to run: work folder, cluster, storage and LLM."),
+    ):
+        command = option(command)
+    return command
+
+
 @main.command()
 @click.argument("pipeline")
-@click.option("--config", metavar="FILE", help="Where to run: work folder, cluster, storage and LLM.")
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Such as steps.minhash.threshold=0.9.")
-@click.option("--workers", type=click.IntRange(1), help="Shards to work on at once. Default: one a core.")
-@click.option("--input", metavar="DATA", multiple=True, help="A file, folder, glob or URL, for the one source.")
+@_pipeline_options
 @click.option("--output", metavar="FOLDER", help="Where to write the dataset.")
+@click.option("--workers", type=click.IntRange(1), help="Shards to work on at once. Default: one a core.")
 @click.option("--json", "as_json", is_flag=True, help="Print the manifest.")
-def run(pipeline: str, settings: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def run(pipeline: str, as_json: bool, **options: Any) -> None:
     """Run, resume or update a pipeline.
 
     PIPELINE is a YAML file, or the name of a shipped pipeline with --input and --output.
     """
     from curate import api
     from curate.cli import display
-    from curate.engine.document import parse_value
 
-    for setting in settings:
-        if "=" not in setting:
-            raise click.BadParameter(f"'{setting}' is not KEY=VALUE.", param_hint="--set")
-    values = {key.strip(): parse_value(value) for key, _, value in (s.partition("=") for s in settings)}
     with display.Display() as progress:
-        manifest = api.run(pipeline, set=values, progress=progress, **options)
+        manifest = api.run(pipeline, progress=progress, **options)
         progress.summary(manifest)
     if as_json:
         click.echo(json.dumps(manifest, indent=1))
 
 
 @main.command()
-@click.option("--positive", metavar="DATA", multiple=True, required=True, help="Good documents.")
-@click.option("--negative", metavar="DATA", multiple=True, required=True, help="Bad or ordinary documents.")
+@click.argument("data", nargs=-1)
 @click.option("--output", metavar="FILE", required=True, help="Such as quality.bin, or head.json for an embedding.")
+@click.option("--positive", metavar="DATA", multiple=True, help="Good documents.")
+@click.option("--negative", metavar="DATA", multiple=True, help="Bad or ordinary documents.")
+@click.option("--label", metavar="FIELD", help="The field of DATA that holds a class or a number.")
+@click.option("--distil", metavar="COLUMN", help="The column to imitate. A sample is graded, if need be.")
+@click.option("--classes", is_flag=True, help="Take numbers as names of classes, not as amounts.")
 @click.option("--kind", type=click.Choice(["fasttext", "embedding"]), help="Default: embedding for a .json output.")
 @click.option("--encoder", metavar="MODEL", help="For an embedding. Default: all-MiniLM-L6-v2.")
 @click.option("--text", metavar="FIELD", help="The field that holds the text. Default: text.")
-@click.option("--max-examples", type=click.IntRange(1), help="Of each class, sampled. Default: 200000.")
+@click.option("--max-examples", type=click.IntRange(1), help="Sampled. Default: 200000, or 10000 to distil.")
+@click.option("--where", metavar="SQL", help="Which of a pipeline's documents to take.")
+@_pipeline_options
 def train(**options: Any) -> None:
-    """Train a quality classifier.
+    """Train a classifier for the `fasttext` or `embedding` step.
 
-    The result is for the `fasttext` step (label `hq`) or the `embedding` step.
+    \b
+    curate train --positive wiki/ --negative crawl/ --output quality.bin
+    curate train graded.jsonl --label grade --output quality.json
+    curate train pipeline.yaml --distil grade --output quality.bin
+
+    Wherever DATA is a pipeline, it is run up to the step that uses the output, and its kept documents are taken.
     """
     from curate import api
     from curate.cli import display
 
     with display.Display() as progress:
         trained = api.train(**{key: value for key, value in options.items() if value is not None}, progress=progress)
-        quality = f" AUC {trained.auc:.3f} on {trained.held_out:,} held out." if trained.auc is not None else ""
-        examples = f"{trained.positives:,} positive and {trained.negatives:,} negative examples"
-        progress.note(f"Wrote {options['output']}, from {examples}.{quality}")
+    display.trained(options["output"], trained)
 
 
 @main.command()

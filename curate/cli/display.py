@@ -1,6 +1,7 @@
 """Progress and results on standard error: live in a terminal, plain lines anywhere else."""
 
 import time
+from collections import deque
 from pathlib import Path
 from typing import Self
 
@@ -17,8 +18,10 @@ from curate.engine.tasks import Progress
 from curate.errors import printable
 from curate.formats.manifest import Manifest
 from curate.report import tables
+from curate.training.evaluation import Trained
 
 _LINE_SECONDS = 10
+_RATE_SECONDS = 60
 _MIXTURE_ROWS = 30
 
 
@@ -36,7 +39,7 @@ class Display(Progress):
         self._console = console(stderr=True)
         self._stage, self._detail, self._size, self._share = "", "", 0, 0.0
         self._began = self._started = self._pass_started = self._printed = time.monotonic()
-        self._output = ""
+        self._output, self._written = "", deque([(self._began, 0)])
         self._live = Live(console=self._console, transient=True, get_renderable=self._bar, redirect_stdout=False)
 
     def __enter__(self) -> Self:
@@ -53,11 +56,17 @@ class Display(Progress):
         self._stage, self._detail, self._size, self._share = printable(stage), "", size, 0.0
         self._started = self._pass_started = self._printed = time.monotonic()
 
-    def update(self, share: float, detail: str = "") -> None:
+    def update(self, share: float, detail: str = "", tokens: int = 0) -> None:
         now = time.monotonic()
         if detail != self._detail:
             self._pass_started = now
         self._share, self._detail = share, detail
+        if not tokens:
+            self._written = deque([(now, 0)])
+        elif now - self._written[-1][0] > 1:
+            self._written.append((now, tokens))
+            while len(self._written) > 2 and now - self._written[1][0] > _RATE_SECONDS:
+                self._written.popleft()
         if self._stage and not self._console.is_terminal and now - self._printed > _LINE_SECONDS:
             self._printed = now
             self.note(f"{self._stage}: {self._status()}")
@@ -85,6 +94,8 @@ class Display(Progress):
         self._console.print(_table(tables.funnel(manifest), text_columns=(0, -1)))
         if manifest["mixture"] and len(rows := tables.mixture(manifest)) <= _MIXTURE_ROWS:
             self._console.print(_table(rows, text_columns=(0, 1)))
+        if manifest["llm"]:
+            self._console.print(_table(tables.spending(manifest), text_columns=(0, 1, -1)))
         if manifest["lost_survivor"]:
             self.note(f"{manifest['lost_survivor']:,} dropped duplicate(s) lost their survivor to a later step.")
         self.note(f"{tables.size(manifest)}, after {_duration(time.monotonic() - self._began)}: {self._output}")
@@ -95,6 +106,9 @@ class Display(Progress):
     def _status(self) -> str:
         seconds = time.monotonic() - self._pass_started
         facts = [self._detail, f"{self._share:.0%}"]
+        if len(self._written) > 1:
+            (began, before), (now, tokens) = self._written[0], self._written[-1]
+            facts.append(f"{(tokens - before) / (now - began):,.0f} tokens/s")
         if self._share:
             facts += [
                 self._rate(self._share, seconds) if self._size else "",
@@ -117,7 +131,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def _table(rows: tables.Rows, text_columns: tuple[int, int]) -> Table:
+def _table(rows: tables.Rows, text_columns: tuple[int, ...]) -> Table:
     table = Table(box=box.SIMPLE_HEAD)
     for number, header in enumerate(rows[0]):
         is_text = number in text_columns or number - len(rows[0]) in text_columns
@@ -127,6 +141,21 @@ def _table(rows: tables.Rows, text_columns: tuple[int, int]) -> Table:
     for row in rows[1:]:
         table.add_row(*map(printable, row))
     return table
+
+
+def trained(file: str, result: Trained) -> None:
+    """How good a new classifier is."""
+    screen, classes = console(stderr=False), ", ".join(f"{name} {count:,}" for name, count in result.classes.items())
+    screen.print(
+        printable(f"Wrote {file}, from {result.examples:,} examples{f' ({classes})' * bool(classes)}."), soft_wrap=True
+    )
+    if result.length_alone is None:
+        screen.print("There were too few to hold any out and measure it.")
+        return
+    figure = f"AUC {result.auc:.3f}" if classes else f"rank correlation {result.spearman:.3f}"
+    screen.print(f"On {result.held_out:,} held out: {figure}. Length alone gives {result.length_alone:.3f}.")
+    rows = [[name, f"{limit:.4g}", *(f"{share:.0%}" for share in shares)] for name, limit, *shares in result.thresholds]
+    screen.print(_table([["label", "score from", "keeps", "precision", "recall"], *rows], text_columns=(0,)))
 
 
 def before_and_after(folder: str, manifest: Manifest) -> None:

@@ -8,19 +8,20 @@ import polars as pl
 
 from curate.engine.document import Keys
 from curate.engine.documents import HIDDEN, Schema
-from curate.engine.llm import Replies
+from curate.engine.llm import Model
 from curate.engine.pipeline import Pipeline
 from curate.engine.planned import Planned, Stage
 from curate.engine.store import digest
 from curate.errors import PipelineError, suggest
 from curate.kernels.code import code_hash
-from curate.mix.steps import CountTokens, Inventory
+from curate.mix.steps import Inventory
 from curate.models.tokenizer import tokenizer_file
 from curate.sources.earlier import ORIGINAL_SOURCE
 from curate.sources.source import BASE_COLUMNS
-from curate.steps.base import FIELDS, Corpus, Cut, Edit, Generate, Step
+from curate.steps.base import FIELDS, Asks, Corpus, Cut, Edit, Generate, Step
 from curate.steps.dedup.base import Dedup
 from curate.steps.sql import check_row_wise, compared_with, expression
+from curate.steps.tokens import CountTokens
 
 Steps = list[tuple[Keys, Step]]
 
@@ -49,10 +50,12 @@ class Layout:
 def all_steps(pipeline: Pipeline) -> Steps:
     """The pipeline's steps, then those that counting tokens and mixing need."""
     spec, steps = pipeline.spec, list(pipeline.steps)
-    if spec.tokenizer or spec.mix:
+    if spec.tokenizer or spec.mix or any(step.uses_tokens() for _, step in steps):
         with pipeline.at("tokenizer"):
-            file = tokenizer_file(spec.tokenizer or DEFAULT_TOKENIZER)
-            steps.append((("tokenizer",), CountTokens.model_construct(tokenizer=file)))
+            count = CountTokens.model_construct(tokenizer=tokenizer_file(spec.tokenizer or DEFAULT_TOKENIZER))
+            count.check()
+        steps = [(keys, step.counting_with(count) if step.uses_tokens() else step) for keys, step in steps]
+        steps += [(("tokenizer",), count)] * bool(spec.tokenizer or spec.mix)
     if spec.mix:
         sources = [*spec.sources, *(step.name for _, step in steps if isinstance(step, Generate))]
         domains = list(dict.fromkeys([*spec.mix.domains, *sources]))
@@ -68,18 +71,17 @@ def prepare(pipeline: Pipeline, steps: Steps) -> list[Planned]:
     """Have each step check its models and extras, and work out the key of what it measures."""
     planned = []
     for keys, step in steps:
-        replies, spec = None, pipeline.spec
         with pipeline.at(*keys):
             step.check()
-            needs = {name: Planned(each, pipeline.place(*keys), _key(each)) for name, each in step.needs().items()}
-            key = digest(_key(step), [each.key for each in needs.values()])
-            if isinstance(step, Generate):
-                replies = Replies(spec.work, spec.llm, step.model)
-                replies.check()
-                # Another back end may have room for prompts that were too long.
-                key = digest(key, replies.identity, spec.llm.server, spec.llm.backend, spec.llm.options)
-        planned.append(Planned(step, pipeline.place(*keys), key, replies, needs))
+            llm = Model.of(step, pipeline.spec.llm, pipeline.spec.work) if isinstance(step, Asks) else None
+            planned.append(_planned(step, pipeline.place(*keys), llm))
     return planned
+
+
+def _planned(step: Step, place: str, llm: Model | None = None) -> Planned:
+    needs = {name: _planned(each, place) for name, each in step.needs().items()}
+    key = digest(_key(step), [each.key for each in needs.values()], llm and llm.identity())
+    return Planned(step, place, key, llm, needs)
 
 
 def _key(step: Step) -> str:
@@ -112,16 +114,16 @@ def check_columns(pipeline: Pipeline, steps: Steps, fields: Fields) -> list[Sche
             conditions = {("domains", name): sql for name, sql in step.conditions_by_domain.items()}  # type: ignore[misc]
         for inner, sql in conditions.items():
             with pipeline.at(*keys, *inner):
-                _check_expressions([expression(sql)], schema, boolean=True)
+                check_expressions([expression(sql)], schema, boolean=True)
                 for name in set(compared_with("source", sql)) - set(sources):
                     raise PipelineError(f"no source is named '{name}' at this point. {suggest(name, sources)}")
         added, visible = dict(pl.Schema(step.columns)), {**pl.Schema(step.optional), **schema}
         with pipeline.at(*keys):
-            _check_expressions(
+            check_expressions(
                 [pl.col(c) for c in step.reads if isinstance(c, str) and c != FIELDS], visible | dict(HIDDEN)
             )
-            _check_expressions(step.carries().values() if isinstance(step, Corpus) else (), visible | dict(HIDDEN))
-            _check_expressions(step.drop_reasons().values(), visible | added, boolean=True)
+            check_expressions(step.carries().values() if isinstance(step, Corpus) else (), visible | dict(HIDDEN))
+            check_expressions(step.drop_reasons().values(), visible | added, boolean=True)
             if (
                 not step.drop_reasons()
                 and step.model_fields_set & {"drop", "max_drop"}
@@ -150,7 +152,8 @@ def check_columns(pipeline: Pipeline, steps: Steps, fields: Fields) -> list[Sche
     return schemas
 
 
-def _check_expressions(expressions: Iterable[pl.Expr], schema: Schema, boolean: bool = False) -> None:
+def check_expressions(expressions: Iterable[pl.Expr], schema: Schema, boolean: bool = False) -> None:
+    """Raise `PipelineError` unless each can be worked out from one document with these columns."""
     for parsed in expressions:
         names = parsed.meta.root_names()
         for name in set(names) - schema.keys():
@@ -186,7 +189,7 @@ def _sql_problem(error: Exception, types: Schema) -> str:
 
 
 def lay_out(planned: list[Planned], schemas: list[Schema], fields: Fields) -> Layout:
-    """Neighbouring per-document steps share a stage. A corpus step ends one; a model's has its own."""
+    """Neighbouring per-document steps share a stage. One that needs the corpus ends it; a model's has its own."""
     inherited = [name for name in fields.types if name not in fields.scores]
     schema: Schema = {**dict.fromkeys(BASE_COLUMNS, pl.String()), **fields.types}
     stages: list[Stage] = []
@@ -197,14 +200,16 @@ def lay_out(planned: list[Planned], schemas: list[Schema], fields: Fields) -> La
         if settles or run:
             optional = {name: kind for each in run for name, kind in each.step.optional.items()}
             stages.append(Stage(settles, run, {**pl.Schema(optional), **schema}, inherited))
-        settles, run = run[-1] if run and isinstance(run[-1].step, Corpus) else None, []
+        settles, run = run[-1] if run and isinstance(run[-1].step, Corpus | Asks) else None, []
 
     for each, after in zip(planned, schemas, strict=True):
-        alone = each.step.gpu or isinstance(each.step, Generate)
+        alone = each.step.uses_gpu() and not isinstance(each.step, Asks)
         if alone:
             close()
         run, schema = [*run, each], after
-        if alone or isinstance(each.step, Corpus):
+        if alone or isinstance(each.step, Corpus | Asks):
+            close()
+        if isinstance(each.step, Generate):  # the steps that follow must see the new documents
             close()
     if not (settles and isinstance(settles.step, Inventory)):
         close()

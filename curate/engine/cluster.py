@@ -12,17 +12,18 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from curate.engine.store import R, Store
 from curate.engine.tasks import Progress, reporter
-from curate.errors import CurateError
+from curate.errors import CurateError, PipelineError
 from curate.kernels.jit import compiling_noted
 from curate.models.files import unload
+from curate.models.gpus import visible_gpus
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,18 +46,19 @@ _KEEP_HEAP = {
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
 }
-MODEL_SLOT = {"model": 1.0}
 
 
 class Executor:
     """Runs functions without arguments on the cluster, a bounded number at a time."""
 
-    def __init__(self, workers: int, processes: bool, progress: Progress) -> None:
+    def __init__(self, workers: int, processes: bool, progress: Progress, model_workers: bool = False) -> None:
         self.workers, self._use_processes, self._progress = workers, processes, progress
+        self._listens = processes or model_workers
+        self._lanes: list[str | None] = []
         self._client: Client | None = None
         self._stack = ExitStack()
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._events: queue.SimpleQueue[tuple[str, float | None]] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[tuple[str, float | None, int]] = queue.SimpleQueue()
         self._passes = 0
 
     def __enter__(self) -> "Executor":
@@ -91,47 +93,69 @@ class Executor:
         results = {index: result for index, key in enumerate(keys) if (result := store.recall(key, kind))}
         todo = [index for index in range(len(keys)) if index not in results]
         left = [sizes[index] for index in todo]
-        with self.stage(name, sum(left), 1 - (sum(left) + len(left)) / (sum(sizes) + len(sizes))):
-            fresh = self.map([partial(remembered, store, keys[index], tasks[index]) for index in todo], left, model)
-        if model and todo:
-            self._start().run(unload)
+        stored = 1 - (sum(left) + len(left)) / (sum(sizes) + len(sizes))
+        with self.stage(name, sum(left), stored), self.models(1, len(todo)) if model and todo else nullcontext():
+            fresh = self.map([partial(remembered, store, keys[index], tasks[index]) for index in todo], left)
         results.update(zip(todo, fresh, strict=True))
         return [results[index] for index in range(len(keys))]
 
-    def map(self, tasks: Sequence[Callable[[], T]], sizes: Sequence[int] | None = None, model: bool = False) -> list[T]:
-        """The tasks' results, in order. With `model`, they run one at a time on the worker that has the model."""
+    @contextmanager
+    def models(self, gpus_each: int, most: int, apart: bool = False) -> Iterator[int]:
+        """Inside, tasks run one at a time on each of some workers that load a model. Yields how many there are.
+
+        Each GPU, or group of `gpus_each`, gets a process, which ends afterwards: nothing else frees one for certain.
+        With `apart`, so does a model on the CPU. With no GPUs each, the model is on a server.
+        """
+        client, gpus = self._start(), visible_gpus() if gpus_each else []
+        groups = [gpus[start : start + gpus_each] for start in range(0, len(gpus) - gpus_each + 1, gpus_each or 1)]
+        if gpus and not groups:
+            raise PipelineError(f"the model is to be spread over {gpus_each} GPUs, and {len(gpus)} can be seen.")
+        with ExitStack() as stack:
+            if gpus or apart or (gpus_each and self._use_processes):
+                for group in groups[:most] or [[]]:
+                    self._lanes.append(self._spawn(stack, {"CUDA_VISIBLE_DEVICES": ",".join(group)}))
+            else:
+                self._lanes.append(None)
+                stack.callback(client.run, unload)
+            stack.callback(self._lanes.clear)
+            yield len(self._lanes)
+
+    def map(self, tasks: Sequence[Callable[[], T]], sizes: Sequence[int] | None = None) -> list[T]:
+        """The tasks' results, in order."""
         if not tasks:
             return []
         client, weights = self._start(), [max(size, 1) for size in sizes or [1] * len(tasks)]
         self._passes += 1
         detail, total, done = "" if sizes else f"pass {self._passes}", sum(weights), 0
-        todo = iter(sorted(range(len(tasks)), key=lambda index: -weights[index]))  # a long task must not start last
+        todo = deque(sorted(range(len(tasks)), key=lambda index: -weights[index]))  # a long task must not start last
+        free: list[str | None] = [*self._lanes] or [None] * (2 * self.workers + 1)
         results: list[Any] = [None] * len(tasks)
-        running: dict[str, tuple[int, Any]] = {}
-        partly: dict[str, float] = {}
-        while True:
-            for index in islice(todo, (1 if model else 2 * self.workers) + 1 - len(running)):
-                key = f"task-{uuid.uuid4().hex}"
+        running: dict[str, tuple[int, Any, str | None]] = {}
+        partly, written = dict[str, float](), dict[str, int]()
+        while todo or running:
+            while todo and free:
+                key, index, lane = f"task-{uuid.uuid4().hex}", todo.popleft(), free.pop()
                 future = client.submit(
-                    partial(_run, key, tasks[index]), key=key, resources=MODEL_SLOT if model else None
+                    partial(_run, key, tasks[index]), key=key, workers=None if lane is None else [lane]
                 )
-                future.add_done_callback(lambda future: self._events.put((future.key, None)))
-                running[key] = index, future
-            if not running:
-                return results
-            key, share = self._next_event()
+                future.add_done_callback(lambda future: self._events.put((future.key, None, 0)))
+                running[key] = index, future, lane
+            key, share, tokens = self._next_event(0.5)
             if key in running and share is not None:
                 partly[key] = share * weights[running[key][0]]
+                written |= {key: tokens} if tokens else {}
             elif key in running:
-                index, future = running.pop(key)
+                index, future, lane = running.pop(key)
                 results[index] = future.result()
                 if isinstance(results[index], CurateError):
                     raise results[index]
                 done += weights[index]
                 partly.pop(key, None)
-            self._progress.update((done + sum(partly.values())) / total, detail)
+                free.append(lane)
+            self._progress.update((done + sum(partly.values())) / total, detail, sum(written.values()))
+        return results
 
-    def _next_event(self) -> tuple[str, float | None]:
+    def _next_event(self, seconds: float) -> tuple[str, float | None, int]:
         for process in self._processes:
             if process.poll() is not None:
                 raise CurateError(
@@ -139,9 +163,9 @@ class Executor:
                     "Finished work is stored: run again, with fewer --workers if need be."
                 )
         try:
-            return self._events.get(timeout=0.5)
+            return self._events.get(timeout=seconds)
         except queue.Empty:
-            return "", None
+            return "", None, 0
 
     def _start(self) -> "Client":
         if self._client:
@@ -156,11 +180,10 @@ class Executor:
             n_workers=0 if self._use_processes else 1,
             threads_per_worker=self.workers,
             processes=False,
-            **({"protocol": "tcp://", "host": "127.0.0.1"} if self._use_processes else {"protocol": "inproc://"}),
+            **({"protocol": "tcp://", "host": "127.0.0.1"} if self._listens else {"protocol": "inproc://"}),
             silence_logs=logging.CRITICAL,
             scheduler_kwargs={"dashboard": False},
             worker_dashboard_address=WORKER_OPTIONS["dashboard_address"],
-            resources=MODEL_SLOT,
             **{key: WORKER_OPTIONS[key] for key in ("memory_limit", "dashboard_address")},
         )
         self._stack.enter_context(cluster)
@@ -169,23 +192,21 @@ class Executor:
         self._client = self._stack.enter_context(Client(cluster, set_as_default=False))
         self._stack.enter_context(compiling_noted(self._progress.note))
         self._client.subscribe_topic("progress", lambda event: self._events.put(tuple(event[1])))
-        for number in range(self.workers if self._use_processes else 0):
-            self._spawn(cluster.scheduler_address, has_model=number == 0)
+        for _ in range(self.workers if self._use_processes else 0):
+            self._spawn(self._stack, {"OMP_NUM_THREADS": "1"})
         return self._client
 
-    def _spawn(self, scheduler: str, has_model: bool) -> None:
-        # Not multiprocessing, which would run the caller's script again in each worker.
-        pools = [
-            "POLARS_MAX_THREADS",
-            "RAYON_NUM_THREADS",
-            "OPENBLAS_NUM_THREADS",
-            *["OMP_NUM_THREADS"] * (not has_model),
-        ]
-        environment = dict.fromkeys(pools, "1") | _KEEP_HEAP | dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path))
-        command = [sys.executable, "-P", "-m", "curate.engine.worker", scheduler, *["model"] * has_model]
+    def _spawn(self, stack: ExitStack, settings: dict[str, str]) -> str:
+        """Start a worker, and return its name. Not by multiprocessing, which would run the caller's script again."""
+        pools = dict.fromkeys(("POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        environment = pools | _KEEP_HEAP | dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)) | settings
+        scheduler, name = cast(Any, self._client).scheduler.address, uuid.uuid4().hex
+        command = [sys.executable, "-P", "-m", "curate.engine.worker", scheduler, name]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=environment, start_new_session=True)
         self._processes.append(process)
-        self._stack.callback(_stop, process)
+        stack.callback(_stop, process)
+        stack.callback(self._processes.remove, process)
+        return name
 
 
 def remembered(store: Store, key: str, task: Callable[[], R]) -> R:
@@ -203,13 +224,13 @@ def _run(key: str, task: Callable[[], T]) -> T | CurateError:
 
     worker, last = get_worker(), time.monotonic()
 
-    def report(share: float) -> None:
+    def report(share: float, tokens: int) -> None:
         nonlocal last
         if worker.status.name != "running":
             raise CurateError("the run has ended")
         if time.monotonic() - last > 0.25:
             last = time.monotonic()
-            worker.log_event("progress", (key, float(share)))
+            worker.log_event("progress", (key, float(share), tokens))
 
     reporter.set(report)
     try:

@@ -18,10 +18,10 @@ from curate.errors import CurateError
 from curate.formats.manifest import FORMAT_VERSION, Manifest
 from curate.mix.plan import Plan
 from curate.sources.source import BASE_COLUMNS
-from curate.steps.base import Generate
+from curate.steps.base import Asks, Generate
 
 _LIBRARIES = ("curate", "polars", "pyarrow", "numba", "numpy", "tokenizers", "fastokens", "isal")
-_MODEL_LIBRARIES = ("torch", "transformers", "sentence-transformers", "vllm")
+_MODEL_LIBRARIES = ("torch", "transformers", "onnxruntime", "sentence-transformers", "vllm")
 
 
 class Ledger:
@@ -66,6 +66,16 @@ class Ledger:
         sums = {each.step.name: sum(self._tallies[each.step.name].values(), Counter[str]()) for each in self._planned}
         return {name: reasons for name, tally in sums.items() if (reasons := _reasons(tally, "dropped"))}
 
+    def _spending(self, step: Asks) -> dict[str, Any]:
+        tally, spent = sum(self._tallies[step.name].values(), Counter[str]()), {}
+        for prompt in step.prompts():
+            if tally[f"llm {prompt.name} documents"]:
+                counts = {
+                    key: tally[f"llm {prompt.name} {key}"] for key in ("prompt_tokens", "reply_tokens", "documents")
+                }
+                spent[prompt.name] = counts | {"failed": _reasons(tally, f"llm {prompt.name} failed")}
+        return spent
+
     def manifest(
         self,
         pipeline: Pipeline,
@@ -97,7 +107,7 @@ class Ledger:
         _balance(counts)
         spec, name = pipeline.spec, digest([shard.sha256 for shard in written])[:8]
         digits = max(5, len(str(len(written))))
-        uses_models = any(each.step.gpu or each.replies for each in self._planned)
+        uses_models = any(each.step.uses_gpu() or each.llm for each in self._planned)
         return {
             "format_version": FORMAT_VERSION,
             "shards": [
@@ -115,6 +125,7 @@ class Ledger:
             "sources": sources,
             "against": {name: _source(each, parsed[each.name]) for name, each in against.items()},
             "steps": self.funnel(),
+            "llm": {each.step.name: self._spending(each.step) for each in self._planned if isinstance(each.step, Asks)},
             "tokenizer": pipeline.record().get("tokenizer") or (DEFAULT_TOKENIZER if spec.mix else None),
             "mixture": _mixture(mixture, written) if mixture else None,
             "pipeline": pipeline.record(),
@@ -126,7 +137,11 @@ class Ledger:
 
 
 def _reasons(tally: Counter[str], verdict: str) -> dict[str, int]:
-    return {key.removeprefix(f"{verdict} "): tally[key] for key in sorted(tally) if key.startswith(f"{verdict} ")}
+    return {
+        key.removeprefix(f"{verdict} "): tally[key]
+        for key in sorted(tally)
+        if key.startswith(f"{verdict} ") and tally[key]
+    }
 
 
 def _entry(tally: Counter[str]) -> dict[str, Any]:
@@ -134,6 +149,7 @@ def _entry(tally: Counter[str]) -> dict[str, Any]:
     rest = {
         "dropped": dropped,
         "flagged": _reasons(tally, "flagged"),
+        "counted": _reasons(tally, "counted"),
         **{k: tally[k] for k in ("edited", "null_where")},
     }
     return {"reached": tally["reached"], "kept": tally["reached"] - sum(dropped.values())} | {
@@ -177,8 +193,12 @@ def _mixture(plan: Plan, written: list[WrittenShard]) -> list[dict[str, Any]]:
 def _models(each: Planned) -> dict[str, str]:
     """What identifies each file and model that a step names."""
     options, identity = dict(each.step), each.step.identity()
-    found = {n: identity[n] for n in identity if isinstance(options.get(n), str) and os.path.isabs(options[n])}
-    return found | ({"model": each.replies.identity} if each.replies else {})
+    found = {
+        n: identity[n]
+        for n in identity
+        if isinstance(options.get(n), str) and (n == "model" or os.path.isabs(options[n]))
+    }
+    return found | ({"model": each.llm.replies.identity} if each.llm else {})
 
 
 def _versions(names: Sequence[str]) -> dict[str, str]:

@@ -1,144 +1,154 @@
-"""The `llm` block, and the store that keeps any reply from being paid for twice.
+"""The `llm` block: what runs the language models, and what is known of one before any request."""
 
-Replies lie in `WORK/curate-replies/v1/MODEL/*.parquet`, with the columns of `_SCHEMA`. `key` is a hash of
-the model, the messages and the sampling, seed included; never of a shard, a back end or our code.
-"""
-
-import hashlib
 import json
+import math
 import os
-import time
-import uuid
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal, Self
 
-import polars as pl
-from pydantic import Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from curate.engine.tasks import advance
-from curate.errors import require
-from curate.formats.folder import sync
-from curate.models.files import content_hash, loaded, model_identity
-from curate.models.llm import Backend, Chat, Reply, Sampling
-from curate.steps.options import OptionError, Options
-
-if TYPE_CHECKING:
-    from curate.models.llm.server import Server
-
-_SCHEMA = {
-    "key": pl.String,
-    "text": pl.String,
-    "finish": pl.String,
-    "prompt_tokens": pl.Int64,
-    "reply_tokens": pl.Int64,
-}
-_SAVE_SECONDS = 20
+from curate.engine.replies import Replies
+from curate.errors import PipelineError, require
+from curate.models.files import content_hash, loaded, locate, read_config
+from curate.models.llm import Backend
+from curate.models.llm.endpoint import Endpoint, Served, Unavailable, checked_url
+from curate.models.llm.window import Window
+from curate.models.tokenizer import Tokenizer, tokenizer_file
+from curate.steps.base import Asks
+from curate.steps.options import Many, OptionError, Options
 
 
 class Llm(Options):
     """What runs the language models."""
 
-    server: str | None = Field(None, pattern=r"^https?://\S+$")
-    """An OpenAI-compatible server, such as `http://localhost:8000/v1`."""
+    server: Many[Annotated[str, AfterValidator(checked_url)]] | None = Field(None, min_length=1)
+    """An OpenAI-compatible server, such as `http://localhost:8000/v1`, or several that have the same model."""
     api_key: SecretStr | None = None
     """For the server. Write it as `${VAR}`."""
-    concurrency: int = Field(256, ge=1)
-    """Requests to keep open at the server."""
+    concurrency: int = Field(2048, ge=1)
+    """The most requests to keep open at a server. Below that, their number adapts."""
+    timeout: float | None = Field(None, gt=0)
+    """Seconds after which a request is sent again. Default: 240, plus 1 for each token that the reply may have."""
+    patience: float = Field(300, gt=0)
+    """Seconds that a server may be down, or a request keep failing, before the run fails."""
     backend: Literal["vllm", "transformers"] | None = None
     """Without a server: the library that loads the model. Default: vllm."""
     options: dict[str, Any] = {}
-    """Passed to `vllm.LLM` or `from_pretrained`, such as `max_model_len`."""
+    """Passed to `vllm.LLM` or `from_pretrained`, such as `max_model_len` or `tensor_parallel_size`."""
 
     @model_validator(mode="after")
     def _one_backend(self) -> Self:
         if self.server and self.backend:
             raise OptionError("give `server` or `backend`, not both. Unset one with `null`.", "backend")
+        if self.options.get("data_parallel_size", 1) != 1:
+            raise OptionError(
+                "leave this out: each GPU gets an engine of its own anyway.", "options", "data_parallel_size"
+            )
         return self
 
     def library(self) -> str | None:
         """The library that loads the model, unless a server has it."""
         return None if self.server else self.backend or "vllm"
 
-    def check(self, model: str) -> None:
-        """Fail now if the model cannot be had."""
+    def gpus_each(self) -> int:
+        """How many GPUs one engine takes."""
+        return math.prod(int(self.options.get(f"{kind}_parallel_size", 1)) for kind in ("tensor", "pipeline"))
+
+    def endpoints(self, model: str) -> list[Endpoint]:
+        """Its servers."""
+        key = self.api_key.get_secret_value().strip() if self.api_key else None
+        return [Endpoint(url, model, key) for url in self.server or ()]
+
+    def describe(self, model: str) -> Served:
+        """Fail now if the model cannot be had. Of several servers, some may be down."""
         if self.server:
-            self._server(model).check()
-        else:
-            require(*(("vllm", "vllm") if self.library() == "vllm" else ("transformers", "models")))
-            model_identity(model)
+            found, down = list[Served](), list[Unavailable]()
+            for endpoint in self.endpoints(model):
+                try:
+                    found.append(endpoint.describe())
+                except Unavailable as error:
+                    down.append(error)
+            if not found:
+                raise down[0]
+            return min(found, key=lambda served: served.context or math.inf)
+        require(*(("vllm", "vllm") if self.library() == "vllm" else ("transformers", "models")))
+        config, given = read_config(locate(model)), self.options.get("max_model_len")
+        limit = (config.get("text_config") or config).get("max_position_embeddings")
+        return Served(given if isinstance(given, int) and given > 0 else limit, model)
 
     def open(self, model: str) -> Backend:
         """The model, loaded once a process."""
         if self.server:
-            return self._server(model)
+            from curate.models.llm.server import Servers
+
+            return Servers(self.endpoints(model), self.concurrency, self.timeout, self.patience)
         from curate.models.llm import transformers, vllm
 
         backend: Callable[..., Backend] = vllm.Vllm if self.library() == "vllm" else transformers.Transformers
         return loaded(backend, model, json.dumps(self.options))
 
-    def _server(self, model: str) -> "Server":
-        from curate.models.llm.server import Server
 
-        key = self.api_key.get_secret_value() if self.api_key else None
-        return Server(model, str(self.server), key, self.concurrency)
+@dataclass(frozen=True)
+class Model:
+    """The LLM of one step."""
 
+    llm: Llm
+    name: str
+    replies: Replies
+    served: Served
+    tokenizer: str | None
 
-class Replies:
-    """One model's replies: from the store where it has them, else asked for and stored."""
-
-    def __init__(self, work: str, llm: Llm, model: str) -> None:
-        self._llm, self._model = llm, model
-        self.identity = content_hash(model) if os.path.isabs(model) else model
-        self._folder = Path(work, "curate-replies", "v1", _hash(self.identity))
-
-    def check(self) -> None:
-        """With stored replies, a run may need no model at all; so this checks only before the first."""
-        if not self._files():
-            self._llm.check(self._model)
-
-    def __call__(self, chats: list[Chat], sampling: Sampling) -> list[Reply]:
-        keys = [_hash([self.identity, chat, sampling._asdict()]) for chat in chats]
-        replies = self._stored(keys)
-        todo = list({key: chat for key, chat in zip(keys, chats, strict=True) if key not in replies}.items())
-        unsaved: list[tuple[str, Reply]] = []
-        saved_at, distinct = time.monotonic(), len(replies) + len(todo)
-
-        def deliver(index: int, reply: Reply) -> None:
-            nonlocal saved_at
-            replies[todo[index][0]] = reply
-            if reply.finish != "too_long":  # that cost nothing, and a larger context may take it
-                unsaved.append((todo[index][0], reply))
-            if time.monotonic() - saved_at > _SAVE_SECONDS:
-                self._save(unsaved)
-                saved_at = time.monotonic()
-            advance(len(replies) / distinct)
-
+    @classmethod
+    def of(cls, step: Asks, llm: Llm, work: str) -> Self:
+        """Where replies are stored, a run may need no back end; so one that is missing fails it only when asked."""
+        replies = Replies(work, content_hash(step.model) if os.path.isabs(step.model) else step.model)
         try:
-            if todo:
-                self._llm.open(self._model).complete([chat for _, chat in todo], sampling, deliver)
-        finally:
-            self._save(unsaved)
-        return [replies[key] for key in keys]
+            served, live = llm.describe(step.model), True
+        except (Unavailable, PipelineError):
+            if not (remembered := replies.served()):
+                raise
+            served, live = remembered, False
+        tokenizer = tokenizer_file(step.tokenizer) if step.tokenizer else None
+        if not tokenizer and "/" in served.name:
+            with suppress(PipelineError):
+                tokenizer = file if os.path.isfile(file := tokenizer_file(served.name)) else None
+        if live and llm.server and not tokenizer:
+            served = served._replace(counts=_count_on_server(llm.endpoints(step.model), "Hello") > 0)
+        model = cls(llm, step.model, replies, served, tokenizer)
+        for prompt in step.prompts():
+            model.window().fit(prompt)
+        return model
 
-    def _files(self) -> list[Path]:
-        return sorted(self._folder.glob("*.parquet"))
+    def identity(self) -> list[Any]:
+        """All that requests depend on, besides the step."""
+        return [
+            self.replies.identity,
+            self.served.context,
+            content_hash(self.tokenizer) if self.tokenizer else self.served.counts,
+        ]
 
-    def _stored(self, keys: list[str]) -> dict[str, Reply]:
-        if not (files := self._files()):
-            return {}
-        found = pl.scan_parquet(files, glob=False).filter(pl.col("key").is_in(keys)).collect(engine="streaming")
-        return {key: Reply(*reply) for key, *reply in found.reverse().iter_rows()}
-
-    def _save(self, replies: list[tuple[str, Reply]]) -> None:
-        if replies:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            partial = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.partial"
-            pl.DataFrame([(key, *reply) for key, reply in replies], _SCHEMA, orient="row").write_parquet(partial)
-            sync(partial)
-            partial.replace(partial.with_suffix(".parquet"))
-            replies.clear()
+    def window(self) -> Window:
+        """With the best count of tokens to be had."""
+        if self.tokenizer:
+            tokenizer = loaded(Tokenizer, self.tokenizer)
+            return Window(
+                self.served.context, lambda text: int(tokenizer.count([text])[0]), tuple(tokenizer.special_tokens())
+            )
+        if self.served.counts:
+            return Window(self.served.context, partial(_count_on_server, self.llm.endpoints(self.name)))
+        return Window(self.served.context, lambda text: -(-len(text.encode()) // 3))
 
 
-def _hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+def _count_on_server(endpoints: list[Endpoint], text: str) -> int:
+    error = Unavailable("the LLM's tokens were counted by its server. Set `llm.server`, or the step's `tokenizer`.")
+    for endpoint in endpoints:
+        try:
+            return endpoint.count(text)
+        except Unavailable as down:
+            error = down
+            endpoints[:] = [*endpoints[1:], endpoint]
+    raise error

@@ -16,8 +16,8 @@ from curate.errors import PipelineError, suggest
 from curate.formats.shards import Output
 from curate.mix.options import Mix
 from curate.sources.source import Source
-from curate.steps.base import Generate, Lookup, Step
-from curate.steps.options import LocalFolder, ModelName, OptionError, Options
+from curate.steps.base import Generate, Step
+from curate.steps.options import LocalFolder, ModelName, OptionError, Options, Seed, absolute
 from curate.steps.registry import find_step
 
 M = TypeVar("M", bound=Options)
@@ -53,7 +53,7 @@ class Spec(Config):
     """Counts tokens: a name on the hub, a folder or a `tokenizer.json`. With `mix`, the default is GPT-2's."""
     mix: Mix | None = None
     output: Output
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: Seed = 0
     """Decides which documents a mixture takes, and their order."""
 
 
@@ -97,14 +97,18 @@ def load(
     settings: Mapping[str, Any] | None = None,
     inputs: Sequence[str] = (),
     output: str | None = None,
+    before: str | None = None,
 ) -> Pipeline:
-    """Read a pipeline file, or a shipped one by name, and lay a config file and settings over it."""
+    """Read a pipeline file, or a shipped one by name, and lay a config file and settings over it.
+
+    With `before`, the path of a model yet to be trained, the steps end before the first that names it.
+    """
     file, folder = pipeline, os.path.dirname(os.path.abspath(pipeline))
     if not os.path.isfile(pipeline) and re.fullmatch(r"[\w-]+", pipeline):
         if pipeline not in shipped_pipelines():
             hint = suggest(pipeline, [*shipped_pipelines(), *sorted(map(str, Path().glob("*.y*ml")))])
             raise PipelineError(f"'{pipeline}' is neither a file nor a shipped pipeline. {hint}")
-        if not (inputs and output) and not settings:
+        if not (inputs and (output or before)) and not settings:
             raise PipelineError(f"the shipped pipeline '{pipeline}' needs --input DATA and --output FOLDER.")
         file, folder = str(SHIPPED / f"{pipeline}.yaml"), os.getcwd()
     tree = read_yaml(file, folder)
@@ -123,6 +127,8 @@ def load(
         set_value(tree, f"sources.{(names or ['input'])[0]}.path", list(inputs), "--input")
     if output:
         set_value(tree, "output.path", output, "--output")
+    if before and "output" not in tree:  # nothing is written there
+        set_value(tree, "output.path", f"{before}.dataset", file)
     for key, value in (settings or {}).items():
         set_value(tree, key, value, "--set")
 
@@ -133,13 +139,22 @@ def load(
             raise PipelineError(f"{place_of(tree, ('sources', name), file)}: use only letters, digits, _ . and -.")
     steps: list[tuple[Keys, Step]] = []
     for number, item in enumerate(plain.get("steps") or ()):
+        if before and _names(item, before):
+            break
         steps.append(_step(item, number, [step.name for _, step in steps], tree, file, folder))
     against = {}
     for keys, step in steps:
-        if isinstance(step, Lookup) or getattr(step, "against", None) is not None:
-            here: Keys = (*keys, "against")
+        field = type(step).model_fields.get("against")
+        if field and (field.is_required() or dict(step)["against"] is not None):
+            here: Keys = (*keys, field.alias or "against")
             against[step.name] = here, _validate(Source, dict(step)["against"], tree, here, file)
     return Pipeline(spec, steps, against, file, tree)
+
+
+def _names(value: Any, path: str) -> bool:
+    if isinstance(value, dict):
+        return any(_names(each, path) for each in value.values())
+    return isinstance(value, str) and bool(value.strip()) and absolute(value) == path
 
 
 def _step(item: Any, number: int, taken: list[str], tree: Block, file: str, folder: str) -> tuple[Keys, Step]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from curate.engine.documents import Schema
-from curate.engine.llm import Replies
+from curate.engine.llm import Model
 from curate.steps.base import Step
 
 
@@ -17,7 +17,7 @@ class Planned:
     """Where the pipeline file names it."""
     key: str
     """Of its measured values."""
-    replies: Replies | None = None
+    llm: Model | None = None
     needs: "dict[str, Planned]" = field(default_factory=dict)
 
     def identity(self) -> list[Any]:
@@ -31,9 +31,9 @@ class Stage:
     """Steps that one task applies to a shard."""
 
     settles: Planned | None
-    """The corpus step that ended the last stage, whose verdicts come first."""
+    """The step that ended the last stage, whose verdicts or replies come first."""
     steps: list[Planned]
-    """A corpus step or a generating one can only be the last."""
+    """A step that needs the corpus, or an LLM, can only be the last."""
     schema: Schema
     """The columns that exist by the end."""
     fields: list[str]

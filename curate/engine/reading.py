@@ -75,7 +75,7 @@ def find_inputs(pipeline: Pipeline) -> tuple[list[Input], dict[str, Input]]:
             return Input(name, keys, source, *list_files(source.path, pipeline.spec.storage, pipeline.spec.output.path))
 
     sources = [listed(name, ("sources", name), source) for name, source in pipeline.spec.sources.items()]
-    return sources, {name: listed(f"{name} against", *given) for name, given in pipeline.against.items()}
+    return sources, {name: listed(f"{name} {given[0][-1]}", *given) for name, given in pipeline.against.items()}
 
 
 def shards_of(found: Iterable[Parsed]) -> list[Shard]:

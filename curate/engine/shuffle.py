@@ -48,24 +48,30 @@ class Parts:
     def group(self, key: str) -> "Parts":
         buckets = len(self.parts)
         if buckets == 1:
-            return self._stored()
+            return self.stored()
         return self.scatter(lambda part: combine(part[key].to_numpy(), 0) % np.uint64(buckets), buckets, merge=True)
 
     def sort(self, *by: str, descending: bool | Sequence[bool] = False) -> "Parts":
         order = partial(pl.DataFrame.sort, by=by, descending=descending, nulls_last=True, maintain_order=True)
-        stored, buckets = self._stored(), len(self.parts)
+        stored, buckets = self.stored(), len(self.parts)
         if buckets > 1:
             sample = order(pl.concat(stored.map(partial(_sample, by))))
             reached = sample["_rows"].cum_sum().to_numpy()
             steps = np.searchsorted(reached, np.arange(1, buckets) * reached[-1:].sum() / buckets)
             borders = self.store.put(sample.select(by)[steps[: len(sample) and buckets]], SCRATCH)
             stored = stored.scatter(partial(_between, order, partial(self.store.get, borders)), buckets, merge=True)
-        return stored.map(order)._stored()
+        return stored.map(order).stored()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for start in range(0, len(self.parts), window := 4 * self.executor.workers):
             tasks = [partial(_save, self.store, part) for part in self.parts[start : start + window]]
             yield from map(self.store.get, self.executor.map(tasks))
+
+    def beside(self, others: Sequence[Part]) -> "Parts":
+        """These parts and some others, with the columns of both."""
+        blanks = self.executor.map([partial(_apply, pl.DataFrame.clear, part) for part in (self.parts[0], others[0])])
+        blank = pl.concat(blanks, how="diagonal")
+        return self._with([*self.parts, *others]).map(lambda part: pl.concat([blank, part], how="diagonal"))
 
     def scatter(self, route: Route, buckets: int, merge: bool = False) -> "Parts":
         """A part for each bucket that `route` names; with `merge`, small neighbours share one."""
@@ -90,21 +96,21 @@ class Parts:
         parts = []
         for first, files in scattered.items():
             sizes = np.sum([np.diff(file.offsets) * file.row_bytes for file in files], axis=0)[: buckets - first]
-            runs = _runs(sizes) if merge else [(bucket, bucket + 1) for bucket in range(len(sizes))]
-            parts += [self._slices(files, *run) for run in runs]
+            spans = runs(sizes) if merge else [(bucket, bucket + 1) for bucket in range(len(sizes))]
+            parts += [self._slices(files, *span) for span in spans]
         return self._with(parts).map(lambda part: part.drop("_bucket"))
 
     def _merged(self, files: list[_Scattered], bucket: int) -> list[Part]:
         """One coarse bucket, as parts of bounded size."""
         sizes = [(file.offsets[bucket + 1] - file.offsets[bucket]) * file.row_bytes for file in files]
-        return [self._slices(files[start:end], bucket, bucket + 1) for start, end in _runs(sizes)]
+        return [self._slices(files[start:end], bucket, bucket + 1) for start, end in runs(sizes)]
 
     def _slices(self, files: list[_Scattered], start: int, end: int) -> Part:
         holding = [file for file in files if file.offsets[end] > file.offsets[start]] or files[:1]
         spans = np.array([file.offsets[[start, end]] for file in holding])
         return partial(_gather, self.store, [file.file for file in holding], spans)
 
-    def _stored(self) -> "Parts":
+    def stored(self) -> "Parts":
         """The same rows, computed once."""
         names = self.executor.map([partial(_save, self.store, part) for part in self.parts])
         return self._with(partial(self.store.get, name) for name in names)
@@ -125,9 +131,13 @@ class ShardRows(Parts):
         if not isinstance(other, Parts):
             names = [self.store.put(frame, SCRATCH) for frame in other]
             other = self._with(partial(self.store.get, name) for name in names)
-        if len(self.parts) > 1 or len(other.parts) > 1:
-            other = other.scatter(lambda part: part["doc"].to_numpy() // SHARD_ROWS, len(self.parts))
-        return self.map(_joined, other.parts)
+        return self.map(_joined, self.by_shard(other).parts)
+
+    def by_shard(self, other: Parts) -> Parts:
+        """The rows of a table that has `doc`, in a part for each shard."""
+        if len(self.parts) == len(other.parts) == 1:
+            return other
+        return other.scatter(lambda part: part["doc"].to_numpy() // SHARD_ROWS, len(self.parts))
 
 
 def row_in_shard(part: pl.DataFrame) -> pl.DataFrame:
@@ -164,14 +174,15 @@ def _gather(store: Store, files: list[str], spans: Array) -> pl.DataFrame:
     return store.gather((file, slice(*span)) for file, span in zip(files, spans.tolist(), strict=True))
 
 
-def _runs(sizes: Iterable[float]) -> list[tuple[int, int]]:
+def runs(sizes: Iterable[float]) -> list[tuple[int, int]]:
     """Cut a sequence into runs that stay under `PART_BYTES`, or hold one item."""
-    runs, filled = [(0, 0)], 0.0
+    found, filled = [(0, 0)], 0.0
     for index, size in enumerate(sizes):
         if filled and filled + size > PART_BYTES:
-            runs, filled = [*runs, (index, index)], 0
-        runs[-1], filled = (runs[-1][0], index + 1), filled + size
-    return runs
+            found.append((index, index))
+            filled = 0
+        found[-1], filled = (found[-1][0], index + 1), filled + size
+    return found
 
 
 def _sample(by: tuple[str, ...], part: pl.DataFrame) -> pl.DataFrame:

@@ -4,25 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
+from curate.engine.asking import requests_of
 from curate.engine.documents import KEPT, Documents, Shard
 from curate.engine.planned import Planned, Stage
 from curate.engine.store import Store, digest
 from curate.engine.values import Values, declared
 from curate.errors import CurateError
 from curate.formats.shards import SIZE
-from curate.kernels.text import Utf8, combine, hash_texts
+from curate.kernels.text import combine, hash_texts
 from curate.sources.earlier import ORIGINAL_SOURCE
 from curate.steps.arrays import cut_out, utf8
-from curate.steps.base import Corpus, Cut, Edit, Generate, Measure, Step
+from curate.steps.base import Asks, Corpus, Cut, Edit, Generate, Grade, Measure, Step
 from curate.steps.dedup.base import Dedup
 from curate.steps.sql import expression
 
 Tallies = dict[str, dict[str, int]]
-"""For each step: `reached`, `null_where`, `edited`, `lost`, and `dropped REASON` or `flagged REASON`."""
+"""For each step: `reached`, `null_where`, `edited`, `lost`, `dropped REASON`, `flagged REASON`, `counted WHAT`;
+and, for an LLM's, `llm PROMPT WHAT`."""
 
 
 class StageResult(BaseModel):
@@ -88,12 +89,12 @@ class _Work:
     def apply(self, planned: Planned) -> None:
         step = planned.step
         rows = self._reaching(step)
-        if isinstance(step, Generate):
-            self._generate(planned, step, rows)
+        if isinstance(step, Asks) and planned.llm:
+            self._tallies[step.name]["counted over_budget"] += len(rows)  # until its replies come
+            self._rows = self._store.put(requests_of(step, planned.llm, rows))
         elif isinstance(step, Corpus):
             table = rows.select("doc", **step.carries())
-            has_keys = type(step).measure is not Corpus.measure
-            keys = self._values.of(planned, rows)[0].drop("_input") if has_keys else pl.DataFrame()
+            keys = self._values.of(planned, rows)[0].drop("_input") if step.has_keys() else pl.DataFrame()
             self._rows = self._store.put(table.with_columns(keys))
         elif isinstance(step, Measure | Edit) and len(rows):
             values, tables = self._values.of(planned, rows)
@@ -104,6 +105,9 @@ class _Work:
             self._decide(step, rows["doc"], pl.DataFrame())
 
     def settle(self, step: Step, verdicts: pl.DataFrame) -> None:
+        if isinstance(step, Asks):
+            self._answered(step, verdicts)
+            return
         if isinstance(step, Dedup) and step.drop:
             self._docs.set(verdicts["doc"], verdicts.select(_copies=pl.col("cluster_size").fill_null(1)))
         if isinstance(step, Cut) and step.drop and len(cuts := verdicts.drop_nulls("starts")):
@@ -132,8 +136,8 @@ class _Work:
         docs.set(changed["doc"], pl.DataFrame({"_hash": hash_texts(*utf8(docs.frame["text"][changed["doc"]]))}))
         docs.shard = docs.shard.model_copy(update={"edits": (*docs.shard.edits, (marker, tuple(tables)))})
 
-    def _decide(self, step: Step, rows: pl.Series, values: pl.DataFrame) -> None:
-        """Record the step's columns for these rows, and drop those that its rules name."""
+    def _decide(self, step: Step, rows: pl.Series, values: pl.DataFrame) -> pl.Series:
+        """Record the step's columns for these rows, and drop those that its rules name. Returns what failed each."""
         if values.width:
             self._docs.set(rows, values.rename(step.public))
         docs = self._docs.frame[rows].with_columns(values)
@@ -148,20 +152,40 @@ class _Work:
         if step.drop and len(dropped):
             self._docs.set(dropped["doc"], dropped.select("_reason", _dropped_by=pl.lit(step.name)))
             tally["lost"] += int(dropped["_copies"].sum()) - len(dropped)
+        for name, condition in step.counts().items():
+            counted = docs.select(pl.when(condition).then(pl.lit(name))).to_series()
+            tally[f"counted {name}"] += counted.count()
+            reasons = reasons.fill_null(counted)
+        return reasons
 
-    def _generate(self, planned: Planned, step: Generate, rows: pl.DataFrame) -> None:
-        if not len(rows) or not planned.replies:
+    def _answered(self, step: Asks, replies: pl.DataFrame) -> None:
+        if not len(replies):
             return
-        made = step.generate(rows.select(self._values.reads(step)), planned.replies)
-        parents, salt = rows[made["parent"]], int(hash_texts(*Utf8.of([step.name]))[0] >> np.uint64(1))
-        sibling = made.select(pl.int_range(pl.len()).over("parent")).to_series()
+        names, tally = pl.Series([prompt.name for prompt in step.prompts()]), self._tallies[step.name]
+        if isinstance(step, Grade):
+            made = replies
+            failed = self._decide(step, replies["doc"], declared(step, step.grade(replies)))
+        else:
+            assert isinstance(step, Generate)
+            made = step.generate(replies)
+            failed = self._add(step, made, names[made["prompt"]] if len(names) > 1 else None)
+        tally["counted over_budget"] -= replies["doc"].n_unique()
+        for prompt, *tokens in replies.group_by("prompt").agg(pl.sum("prompt_tokens", "reply_tokens")).iter_rows():
+            tally.update(
+                {f"llm {names[prompt]} {kind}_tokens": n for kind, n in zip(("prompt", "reply"), tokens, strict=True)}
+            )
+        for prompt, reason, count in made.group_by("prompt", failed.alias("reason")).len().iter_rows():
+            tally.update(
+                {f"llm {names[prompt]} documents": count}
+                | ({f"llm {names[prompt]} failed {reason}": count} if reason else {})
+            )
+
+    def _add(self, step: Generate, made: pl.DataFrame, variants: pl.Series | None) -> pl.Series:
+        """Make a shard of new documents. Returns what failed each."""
+        parents = self._docs.frame[made["doc"]]
+        labels = pl.Series([step.name] * len(made)) if variants is None else f"{step.name}-" + variants
         documents = parents.select(
-            pl.format(
-                "{}#{}{}",
-                "id",
-                pl.lit(step.name),
-                pl.when(sibling > 0).then(pl.format("-{}", sibling + 1)).otherwise(pl.lit("")),
-            ).alias("id"),
+            (parents["id"] + "#" + labels).alias("id"),
             made["text"].fill_null(""),
             "url",
             "meta",
@@ -169,7 +193,7 @@ class _Work:
             parent="id",
             _ancestors=pl.concat_str("text", "_ancestors", separator="\n", ignore_nulls=True),
             _parent="_key",
-            _key=combine(combine(parents["_key"].to_numpy(), salt), sibling.to_numpy()),
+            _key=combine(parents["_key"].to_numpy(), hash_texts(*utf8(labels))),
             _hash=hash_texts(*utf8(made["text"])),
         )
         place, size = digest(self._docs.shard.place, step.name), documents.select(SIZE.sum()).item()
@@ -179,5 +203,6 @@ class _Work:
             Shard(source=step.name, place=place, documents=self._store.put(documents), size=size),
         )
         work._tallies[step.name].update(reached=len(made), generated=len(made))
-        work._decide(step, work._docs.frame["doc"], declared(step, made))
+        failed = work._decide(step, work._docs.frame["doc"], declared(step, made))
         self._generated = work.result()
+        return failed

@@ -7,15 +7,17 @@ from functools import partial
 import polars as pl
 from pydantic import BaseModel
 
+from curate.engine.asking import Asking
 from curate.engine.cluster import Executor
 from curate.engine.documents import Schema, Shard
 from curate.engine.planned import Planned, Stage
-from curate.engine.shuffle import ShardRows, row_in_shard
+from curate.engine.shuffle import Parts, ShardRows, row_in_shard
 from curate.engine.stage import StageResult, run_stage
 from curate.engine.store import Store, digest
 from curate.kernels.code import code_hash
-from curate.mix.steps import TOKENS, Inventory
-from curate.steps.base import Corpus, Cut
+from curate.mix.steps import Inventory
+from curate.steps.base import Asks, Corpus, Cut, Generate
+from curate.steps.tokens import TOKENS
 
 
 class _Verdicts(BaseModel):
@@ -37,8 +39,9 @@ class Stages:
         common, pairs = digest(code_hash(__name__), stage.identity()), list(zip(shards, verdicts, strict=True))
         keys = [digest(common, shard.model_dump(), table) for shard, table in pairs]
         tasks = [partial(run_stage, self.store, stage, *pair) for pair in pairs]
-        label = ", ".join(each.step.name for each in stage.steps if not isinstance(each.step, Inventory))
-        model = any(each.step.gpu or each.replies for each in stage.steps)
+        shown = [each.step for each in stage.steps if not isinstance(each.step, Inventory | Asks)]
+        shown += [stage.settles.step] if stage.settles and isinstance(stage.settles.step, Generate) else []
+        label, model = ", ".join(step.name for step in shown), any(step.uses_gpu() for step in shown)
         sizes = [result.kept_size for result in previous] or [shard.size for shard in shards]
         results = self.executor.once(
             label.replace(TOKENS, "tokens"), self.store, StageResult, keys, tasks, sizes, model
@@ -50,21 +53,26 @@ class Stages:
         return ShardRows.of(self.executor, self.store, [partial(self.store.get, str(r.rows)) for r in results])
 
     def _decide(self, planned: Planned, schema: Schema, results: list[StageResult]) -> list[str]:
-        """A corpus step's verdicts, a table for each shard."""
+        """A corpus step's verdicts, or an LLM's replies: a table for each shard."""
         step, store, own = planned.step, self.store, len(results)
-        assert isinstance(step, Corpus)
-        if earlier := self.against.get(step.name):
+        if isinstance(step, Corpus) and (earlier := self.against.get(step.name)):
             results = results + self.run(Stage(None, [planned], schema, [], against=True), earlier, [])
         key = digest(code_hash(__name__), planned.identity(), own, [result.rows for result in results])
-        verdicts = store.recall(key, _Verdicts)
-        with self.executor.stage(f"{step.name} (whole corpus)", 0, stored=float(bool(verdicts))):
+        verdicts, label = store.recall(key, _Verdicts), "LLM" if planned.llm else "whole corpus"
+        with self.executor.stage(f"{step.name} ({label})", 0, stored=float(bool(verdicts))):
             if not verdicts:
-                rows, kept = self.rows(results), ["doc", *step.columns, *["starts", "ends"] * isinstance(step, Cut)]
-                tables = rows.join(step.decide(rows)).map(step.complete)
-                tables = tables.map(lambda part: row_in_shard(part.select(kept).cast(dict(step.columns))))
+                tables = _verdicts(planned, self.rows(results)).map(row_in_shard)
                 tasks = [partial(_put, store, part) for part in tables.parts[:own]]
                 verdicts = store.remember(key, _Verdicts(tables=self.executor.map(tasks)))
         return verdicts.tables
+
+
+def _verdicts(planned: Planned, rows: ShardRows) -> Parts:
+    if isinstance(step := planned.step, Asks) and planned.llm:
+        return Asking(step, planned.llm, rows).replies()
+    assert isinstance(step, Corpus)
+    kept = ["doc", *step.columns, *["starts", "ends"] * isinstance(step, Cut)]
+    return rows.join(step.decide(rows)).map(lambda part: step.complete(part).select(kept).cast(pl.Schema(step.columns)))
 
 
 def _put(store: Store, part: Callable[[], pl.DataFrame]) -> str:

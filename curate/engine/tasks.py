@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 
-reporter: ContextVar[Callable[[float], None] | None] = ContextVar("reporter", default=None)
+reporter: ContextVar[Callable[[float, int], None] | None] = ContextVar("reporter", default=None)
 
 
-def advance(share: float) -> None:
-    """Say how much of the current task is done. Raises if the run has been given up."""
+def advance(share: float, tokens: int = 0) -> None:
+    """Say how much of the current task is done, and how many tokens it has written. Raises if the run has ended."""
     if report := reporter.get():
-        report(share)
+        report(share, tokens)
 
 
 class Progress:
@@ -18,8 +18,8 @@ class Progress:
     def start(self, stage: str, size: int) -> None:
         """A stage begins, on `size` bytes."""
 
-    def update(self, share: float, detail: str = "") -> None:
-        """How much is done: of the stage or, where `detail` names one, of a pass within it."""
+    def update(self, share: float, detail: str = "", tokens: int = 0) -> None:
+        """How much is done: of the stage or, where `detail` names one, of a pass within it. `tokens` are an LLM's."""
 
     def finish(self, stored: float) -> None:
         """The stage is over. `stored` is the share of it that an earlier run had done."""

@@ -81,5 +81,7 @@ def declared(step: Step, found: pl.DataFrame) -> pl.DataFrame:
     """The step's columns, in their declared types, with NaN as NULL."""
     if lacking := [name for name in step.columns if name not in found]:
         raise CurateError(f"the step declares the column '{lacking[0]}', but returned only {found.columns}.")
-    values = pl.DataFrame([found[name].cast(kind) for name, kind in step.columns.items()])
+    values = pl.DataFrame(
+        [found[name] if kind == pl.Unknown else found[name].cast(kind) for name, kind in step.columns.items()]
+    )
     return values.fill_nan(None)

@@ -1,4 +1,4 @@
-"""A worker process of the embedded cluster: `python -m curate.engine.worker SCHEDULER [model]`."""
+"""A worker process of the embedded cluster: `python -m curate.engine.worker SCHEDULER NAME`."""
 
 import asyncio
 import gc
@@ -11,7 +11,7 @@ import threading
 import dask
 from distributed import Worker
 
-from curate.engine.cluster import DASK_CONFIG, MODEL_SLOT, WORKER_OPTIONS
+from curate.engine.cluster import DASK_CONFIG, WORKER_OPTIONS
 
 
 def _die_with_parent() -> None:
@@ -20,9 +20,8 @@ def _die_with_parent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-async def _serve(scheduler: str, has_model: bool) -> None:
-    resources = MODEL_SLOT if has_model else None
-    async with Worker(scheduler, nthreads=1, host="127.0.0.1", resources=resources, **WORKER_OPTIONS) as worker:
+async def _serve(scheduler: str, name: str) -> None:
+    async with Worker(scheduler, nthreads=1, host="127.0.0.1", name=name, **WORKER_OPTIONS) as worker:
         await worker.finished()
 
 
@@ -32,4 +31,4 @@ if __name__ == "__main__":
     threading.Thread(target=_die_with_parent, daemon=True).start()
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     dask.config.set(DASK_CONFIG)
-    asyncio.run(_serve(sys.argv[1], "model" in sys.argv[2:]))
+    asyncio.run(_serve(*sys.argv[1:]))

@@ -19,7 +19,7 @@ from curate.engine.store import Store
 from curate.formats.folder import sync
 from curate.formats.shards import SIZE, Output
 from curate.mix.plan import Plan
-from curate.mix.steps import TOKENS
+from curate.steps.tokens import TOKENS
 
 
 class WrittenShard(NamedTuple):

@@ -24,6 +24,7 @@ _WIDENED = np.arange(256).astype(np.int8).astype(np.uint32).astype(np.uint64)  #
 _TIMES, _RESTART = np.where(_SPACES == 1, 0, _PRIME), np.where(_SPACES == 1, _BASIS, 0)
 _ID = np.uint64((1 << 25) - 1)  # fastText holds at most 30 million words
 _BLOCK = 1 << 14
+_MEMO_CELLS = 1 << 20
 
 
 class Features(NamedTuple):
@@ -31,13 +32,23 @@ class Features(NamedTuple):
 
     vocabulary: Array
     """An open-addressing table of 1 + id, under the high bits of the hash. Labels have ids from `words` on."""
+    pruned: Array
+    """For a pruned model, the row that each bucket kept, or -1. Otherwise empty."""
+    present: Array
+    """A bit for each of those buckets that kept one: small enough for the processor's cache."""
     words: int
     buckets: int
     word_ngrams: int
     min_subword: int
     max_subword: int
-    pruned: Array
-    """For a pruned model, the row that each bucket kept, or -1. Otherwise empty."""
+
+
+class _Scratch(NamedTuple):
+    rows: Array
+    subword_rows: Array
+    seen: Array
+    """Most words come again soon, so the sum over a word's subwords is remembered, in `sums`."""
+    sums: Array
 
 
 @inline
@@ -98,9 +109,12 @@ def _split(data: Array, at: int, end: int, hashes: Array, starts: Array, ends: A
 
 @inline
 def _push(rows: Array, count: int, bucket: np.uint64, features: Features) -> int:
-    row = np.int64(features.pruned[bucket]) if len(features.pruned) else np.int64(bucket)
-    rows[np.uint64(count)] = features.words + row
-    return int(count + (row >= 0))
+    if len(features.pruned):
+        if not features.present[bucket >> np.uint64(3)] >> (bucket & np.uint64(7)) & 1:
+            return count
+        bucket = np.uint64(features.pruned[bucket])
+    rows[np.uint64(count)] = features.words + signed(bucket)
+    return count + 1
 
 
 @inner
@@ -142,11 +156,25 @@ def _subwords(data: Array, start: int, end: int, begin: int, features: Features,
 
 
 @inner
+def _add_subwords(
+    data: Array, start: int, end: int, features: Features, matrix: Array, rows: Array, total: Array
+) -> None:
+    count = 0
+    for begin in range(start - 1, end):
+        if begin < start or data[begin] & 0xC0 != 0x80:
+            count = _subwords(data, start, end, begin, features, rows, count)
+        if count >= _BLOCK:
+            _add_rows(total, matrix, rows, count)
+            count = 0
+    _add_rows(total, matrix, rows, count)
+
+
+@inner
 def _add_words(
-    data: Array, words: Array, found: int, features: Features, matrix: Array, rows: Array, total: Array
+    data: Array, words: Array, found: int, features: Features, matrix: Array, scratch: _Scratch, total: Array
 ) -> None:
     hashes, starts, ends, entries = words[0], words[1], words[2], words[3]
-    vocabulary = features.vocabulary
+    vocabulary, rows = features.vocabulary, scratch.rows
     for word in range(found):  # a loop of its own, so that the cache misses overlap
         entries[word] = vocabulary[_home(vocabulary, hashes[word])]
     kept = count = 0
@@ -164,12 +192,15 @@ def _add_words(
         if value == _END_OF_LINE:  # also where the text spells it out
             break
         if features.max_subword:
-            for begin in range(start - 1, end):
-                if begin < start or data[begin] & 0xC0 != 0x80:
-                    count = _subwords(data, start, end, begin, features, rows, count)
-                if count >= _BLOCK:
-                    _add_rows(total, matrix, rows, count)
-                    count = 0
+            slot = _home(scratch.seen, value)
+            sums = scratch.sums[slot]
+            if scratch.seen[slot] != value:
+                scratch.seen[slot] = value
+                for column in range(len(sums)):
+                    sums[column] = 0
+                _add_subwords(data, start, end, features, matrix, scratch.subword_rows, sums)
+            for column in range(len(sums)):
+                total[column] += sums[column]
         if count >= _BLOCK:
             _add_rows(total, matrix, rows, count)
             count = 0
@@ -190,9 +221,13 @@ def sum_rows(data: Array, offsets: Array, features: Features, matrix: Array) -> 
     totals = np.zeros((len(offsets) - 1, matrix.shape[1] + 1))
     words = np.empty((4, longest(offsets) // 2 + 3), np.uint64)
     rows = np.empty(_BLOCK + features.max_subword + features.word_ngrams + 2, np.uint32)
+    slots = 1
+    while features.max_subword and 2 * slots * totals.shape[1] <= _MEMO_CELLS:
+        slots *= 2
+    scratch = _Scratch(rows, rows.copy(), np.zeros(slots, np.uint64), np.empty((slots, totals.shape[1])))
     for row in range(len(totals)):
         first, last = strip(data, offsets[row], offsets[row + 1])
         found = _split(data, first, last, words[0], words[1], words[2])
         words[0, found], words[1, found], words[2, found] = _END_OF_LINE, last, last
-        _add_words(data, words, found + 1, features, matrix, rows, totals[row])
+        _add_words(data, words, found + 1, features, matrix, scratch, totals[row])
     return totals

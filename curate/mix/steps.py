@@ -1,34 +1,13 @@
-"""The two steps that the engine adds at the end of a pipeline, to learn what a mixture is planned from."""
+"""The step that the engine adds at the end of a pipeline, to learn what a mixture is planned from."""
 
 import polars as pl
 
 from curate.formats.shards import SIZE
-from curate.models.files import loaded
-from curate.models.tokenizer import Tokenizer
-from curate.steps.base import Corpus, Measure
-from curate.steps.options import File, Limit
+from curate.steps.base import Corpus
+from curate.steps.options import Limit
 from curate.steps.sql import expression
 from curate.steps.table import Rows, Table
-
-TOKENS = "_tokens"
-
-
-class CountTokens(Measure):
-    """Count each document's tokens."""
-
-    name: Limit[str] = TOKENS
-    tokenizer: File
-
-    columns = {"tokens": pl.Int64}
-    holds_gil = False
-
-    def check(self) -> None:
-        loaded(Tokenizer, self.tokenizer)
-
-    def measure(self, docs: pl.DataFrame) -> pl.DataFrame:
-        tokenizer = loaded(Tokenizer, self.tokenizer)
-        counts = (tokenizer.count(some.to_series().to_list()) for some in docs.iter_slices(512))
-        return pl.concat(pl.DataFrame({"tokens": count}) for count in counts)
+from curate.steps.tokens import TOKENS
 
 
 class Inventory(Corpus):

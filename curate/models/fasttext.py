@@ -1,24 +1,31 @@
 """Supervised fastText models, read from their own files and scored by our kernel.
 
 The model is linear up to its last function, so the output matrix is multiplied into the input matrix once.
-That leaves a float for each row and label: a few megabytes, where the library holds gigabytes.
+That leaves a float for each row and label: a few megabytes, where the library holds gigabytes. The
+result is kept in the user's cache, and all processes share it through a memory map.
 """
 
+import json
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib.format import open_memmap
 
 from curate.errors import PipelineError
+from curate.kernels.code import code_hash
 from curate.kernels.fasttext import Features, read_vocabulary, sum_rows
 from curate.kernels.jit import Array
 from curate.kernels.text import Utf8
+from curate.models.files import cached_folder, content_hash
 
 _MAGIC, _SUPERVISED = 793712314, 3
 _HIERARCHICAL, _SOFTMAX = 1, 3
-_ROWS_AT_ONCE = 1 << 15
+_ROWS_AT_ONCE = 1 << 13
 _CELLS_AT_ONCE = 1 << 22  # texts x labels
 
 
@@ -27,43 +34,15 @@ class FastTextModel:
 
     def __init__(self, path: str) -> None:
         try:
-            with open(path, "rb") as file:
-                self._read(file, np.asarray(np.memmap(path, np.uint8, "r")))
+            folder = cached_folder("fasttext", [content_hash(path), code_hash(__name__)], partial(_fold, path))
         except (ValueError, IndexError, struct.error, IsADirectoryError):
             raise PipelineError(f"cannot use {path}: it is cut short or not a fastText model.") from None
-
-    def _read(self, file: BinaryIO, whole: Array) -> None:
-        magic, version, dim, _, _, _, _, ngrams, self._loss, kind, buckets, minn, maxn, _, _ = _unpack(file, "14id")
-        entries, words, _, _, kept_buckets = _unpack(file, "3i2q")
-        if magic == _MAGIC and kind != _SUPERVISED:
-            raise PipelineError(f"cannot use {file.name}: it holds word vectors, not a classifier.")
-        maxn = maxn if version > 11 else 0  # classifiers of version 11 stored a value that they did not use
-        if magic != _MAGIC or not 0 <= words < entries < len(whole) or (not buckets and (ngrams > 1 or maxn)):
-            raise ValueError
-        vocabulary = np.zeros(1 << (3 * entries).bit_length(), np.uint64)
-        starts = read_vocabulary(whole, file.tell(), entries, vocabulary)
-        labels = [whole[start:end].tobytes() for start, end in pairwise(starts[words:])]
-        self.labels = [label[:-10].decode(errors="replace").removeprefix("__label__") for label in labels]
-        if self._loss == _HIERARCHICAL:
-            self._tree = _huffman([int.from_bytes(label[-9:-1], "little") for label in labels])
-
-        file.seek(starts[-1])
-        pruned = np.full(buckets if kept_buckets >= 0 else 0, -1, np.int32)
-        bucket, row = _array(file, "<i4", max(kept_buckets, 0), 2).T
-        pruned[bucket] = row
-        self._features = Features(vocabulary, words, buckets, ngrams, minn, maxn, pruned)
-
-        quantised = _unpack(file, "?")[0]
-        rows, inputs = _matrix(file, quantised)
-        if rows < words + (pruned.max() + 1 if len(pruned) else buckets):
-            raise ValueError
-        outputs = _matrix(file, _unpack(file, "?")[0] and quantised)[1](0, len(labels))
-        if self._loss == _SOFTMAX:
-            outputs = outputs[1:] - outputs[0]  # it sees only differences, so the first logit can be 0
-        folds = len(outputs) <= dim
-        blocks = (inputs(start, min(start + _ROWS_AT_ONCE, rows)) for start in range(0, rows, _ROWS_AT_ONCE))
-        self._matrix = np.concatenate([block @ outputs.T if folds else block for block in blocks])
-        self._outputs = None if folds else outputs
+        self.labels: list[str]
+        self.labels, self._loss, self._tree, features = json.loads((folder / "model.json").read_bytes())
+        vocabulary, pruned, self._matrix, self._outputs = (
+            np.asarray(np.load(folder / f"{name}.npy", "r")) for name in ("vocabulary", "pruned", "matrix", "outputs")
+        )
+        self._features = Features(vocabulary, pruned, np.packbits(pruned >= 0, bitorder="little"), *features)
 
     def probabilities(self, texts: Utf8) -> Iterator[Array]:
         """Texts x labels, for some texts at a time."""
@@ -71,19 +50,13 @@ class FastTextModel:
         for start in range(0, len(texts.offsets) - 1, step):
             sums = sum_rows(texts.data, texts.offsets[start : start + step + 1], self._features, self._matrix)
             logits = sums[:, :-1] / np.maximum(sums[:, -1:], 1)
-            if self._outputs is not None:
+            if len(self._outputs):
                 logits = np.einsum("td,ld->tl", logits, self._outputs)  # unlike BLAS, the same in any batch
             yield self._activate(logits)
 
-    def score(self, texts: Utf8, label: str) -> Array:
-        """One label's probability for each text."""
-        return np.concatenate([some[:, self.labels.index(label)].copy() for some in self.probabilities(texts)])
-
     def _activate(self, logits: Array) -> Array:
         if self._loss == _SOFTMAX:
-            logits = np.pad(logits, ((0, 0), (1, 0)))
-            weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-            return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+            return softmax(np.pad(logits, ((0, 0), (1, 0))))
         if self._loss != _HIERARCHICAL:  # one against all: the library reads its sigmoid from a table
             return np.where(abs(logits) > 8, logits > 0, sigmoid(np.floor(logits * 32) / 32))
         labels, right = len(self.labels), sigmoid(logits.T)
@@ -96,6 +69,53 @@ class FastTextModel:
 def sigmoid(logits: Array) -> Array:
     """The logistic function, without overflow."""
     return np.asarray((1 + np.tanh(logits / 2)) / 2)
+
+
+def softmax(logits: Array) -> Array:
+    """Each row as probabilities."""
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _fold(path: str, folder: Path) -> None:
+    """Read a model file, and write the arrays that scoring maps."""
+    whole = np.asarray(np.memmap(path, np.uint8, "r"))
+    with open(path, "rb") as file:
+        magic, version, dim, _, _, _, _, ngrams, loss, kind, buckets, minn, maxn, _, _ = _unpack(file, "14id")
+        entries, words, _, _, kept_buckets = _unpack(file, "3i2q")
+        if magic == _MAGIC and kind != _SUPERVISED:
+            raise PipelineError(f"cannot use {path}: it holds word vectors, not a classifier.")
+        maxn = maxn if version > 11 else 0  # classifiers of version 11 stored a value that they did not use
+        if magic != _MAGIC or not 0 <= words < entries < len(whole) or (not buckets and (ngrams > 1 or maxn)):
+            raise ValueError
+        vocabulary = np.zeros(1 << (3 * entries).bit_length(), np.uint64)
+        starts = read_vocabulary(whole, file.tell(), entries, vocabulary)
+        labels = [whole[start:end].tobytes() for start, end in pairwise(starts[words:])]
+
+        file.seek(starts[-1])
+        pruned = np.full(buckets if kept_buckets >= 0 else 0, -1, np.int32)
+        bucket, row = _array(file, "<i4", max(kept_buckets, 0), 2).T
+        pruned[bucket] = row
+
+        quantised = _unpack(file, "?")[0]
+        rows, inputs = _matrix(file, quantised)
+        if rows < words + (pruned.max() + 1 if len(pruned) else buckets):
+            raise ValueError
+        outputs = _matrix(file, _unpack(file, "?")[0] and quantised)[1](0, len(labels))
+        if loss == _SOFTMAX:
+            outputs = outputs[1:] - outputs[0]  # it sees only differences, so the first logit can be 0
+        folds = len(labels) < dim
+        matrix = open_memmap(folder / "matrix.npy", "w+", np.float32, (rows, len(outputs) if folds else dim))
+        for start in range(0, rows, _ROWS_AT_ONCE):
+            block = inputs(start, min(start + _ROWS_AT_ONCE, rows))
+            matrix[start : start + _ROWS_AT_ONCE] = block @ outputs.T if folds else block
+        matrix.flush()
+
+    for name, array in (("vocabulary", vocabulary), ("pruned", pruned), ("outputs", outputs[: 0 if folds else None])):
+        np.save(folder / f"{name}.npy", array)
+    names = [label[:-10].decode(errors="replace").removeprefix("__label__") for label in labels]
+    tree = _huffman([int.from_bytes(label[-9:-1], "little") for label in labels]) if loss == _HIERARCHICAL else []
+    (folder / "model.json").write_text(json.dumps([names, loss, tree, [words, buckets, ngrams, minn, maxn]]))
 
 
 def _huffman(counts: list[int]) -> list[list[int]]:

@@ -1,12 +1,15 @@
 """Where a model's files are, what identifies them, and loading them once a process."""
 
+import fcntl
 import hashlib
+import json
 import os
+import shutil
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import xxhash
 
@@ -38,12 +41,12 @@ def content_hash(path: str) -> str:
     return xxhash.xxh3_128_hexdigest("\n".join(parts).encode())
 
 
-def hub_file(repository: str, name: str) -> str:
+def hub_file(repository: str, name: str, revision: str | None = None) -> str:
     """The local copy of one file of a model on the Hugging Face hub, downloaded if it is not current."""
     from huggingface_hub import hf_hub_download
 
     try:
-        return hf_hub_download(repository, name)
+        return hf_hub_download(repository, name, revision=revision)
     except Exception as error:  # its HTTP, validation and offline errors share no base class
         raise PipelineError(
             f"'{repository}' is not a local path, and the hub did not give its {name}: "
@@ -51,11 +54,49 @@ def hub_file(repository: str, name: str) -> str:
         ) from None
 
 
-def model_identity(model: str) -> str:
+class Located(NamedTuple):
+    """A model, and which state of it is meant."""
+
+    name: str
+    """An absolute path, or a name on the hub."""
+    identity: str
     """A local model's content hash, or a hub model's name and revision."""
+
+    @property
+    def revision(self) -> str | None:
+        """As the Hugging Face libraries take it."""
+        return None if os.path.isabs(self.name) else self.identity.rpartition("@")[2]
+
+
+def locate(model: str) -> Located:
+    """A model as it is now."""
     if os.path.isabs(model):
-        return content_hash(model)
-    return f"{model}@{Path(hub_file(model, 'config.json')).parent.name}"
+        return Located(model, content_hash(model))
+    return Located(model, f"{model}@{Path(hub_file(model, 'config.json')).parent.name}")
+
+
+def read_config(model: Located) -> dict[str, Any]:
+    """A Hugging Face model's `config.json`."""
+    file = hub_file(model.name, "config.json", model.revision) if model.revision else f"{model.name}/config.json"
+    try:
+        return dict(json.loads(Path(file).read_bytes()))
+    except (OSError, ValueError):
+        raise PipelineError(f"{model.name} is not a Hugging Face model: it has no readable config.json.") from None
+
+
+def cached_folder(kind: str, key: list[str], fill: Callable[[Path], None]) -> Path:
+    """A folder in the user's cache that one process fills, and all on this machine share."""
+    folder = cache_folder(kind, xxhash.xxh3_128_hexdigest("\0".join(key).encode()))
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with (folder.parent / "lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                shutil.rmtree(partial := folder.with_name("partial"), ignore_errors=True)
+                partial.mkdir()
+                fill(partial)
+                partial.rename(folder)
+    return folder
 
 
 def local_file(location: str) -> str:

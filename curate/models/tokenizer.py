@@ -1,4 +1,4 @@
-"""Counting tokens with a Hugging Face tokenizer, through the fastest library that gives its ids."""
+"""Tokenizing with a Hugging Face tokenizer, through the fastest library that gives its ids."""
 
 import os
 from contextlib import suppress
@@ -44,10 +44,21 @@ class Tokenizer:
             found = fast.encode_batch(_PROBE, split_special_tokens=True)
             if [each.ids for each in found] == [each.ids for each in expected]:
                 self._fast = fast
+        self.vocabulary = 1 + max(self._reference.get_vocab().values())
+
+    def encode(self, texts: list[str]) -> tuple[Array, Array]:
+        """The ids of all texts, in the narrowest type that holds them, and the offsets that cut them."""
+        kind = np.uint16 if self.vocabulary <= 1 << 16 else np.uint32
+        if self._fast:
+            ids, offsets = self._fast.encode_batch_flat(texts, split_special_tokens=True)
+            return np.frombuffer(ids, np.uint32).astype(kind), np.frombuffer(offsets, np.int64)
+        each = [np.array(e.ids, kind) for e in self._reference.encode_batch_fast(texts, add_special_tokens=False)]
+        return np.concatenate([np.empty(0, kind), *each]), np.cumsum([0, *map(len, each)])
 
     def count(self, texts: list[str]) -> Array:
         """The number of tokens in each text."""
-        if self._fast:
-            _, offsets = self._fast.encode_batch_flat(texts, split_special_tokens=True)
-            return np.diff(np.frombuffer(offsets, np.int64))
-        return np.array([len(e) for e in self._reference.encode_batch_fast(texts, add_special_tokens=False)])
+        return np.diff(self.encode(texts)[1])
+
+    def special_tokens(self) -> dict[str, int]:
+        """Their ids, by how they are spelled."""
+        return {token.content: id for id, token in self._reference.get_added_tokens_decoder().items() if token.special}

@@ -29,6 +29,7 @@ def funnel(manifest: Manifest) -> Rows:
             left[name] = entry["kept"]
             found = entry.get("dropped", {}) | {f"would drop {r}": n for r, n in entry.get("flagged", {}).items()}
             found |= {"edited": entry.get("edited", 0), "skipped as `where` is NULL": entry.get("null_where", 0)}
+            found |= entry.get("counted", {})
             for note, count in found.items():
                 notes[note] = notes.get(note, 0) + count
         rows.append(row(step["name"], dict(sorted(notes.items(), key=lambda note: -note[1]))))
@@ -43,6 +44,19 @@ def mixture(manifest: Manifest) -> Rows:
         for name, entry in phase.items():
             figures = f"{entry['planned']:,}", f"{entry['tokens']:,}", f"{entry['tokens'] / total:.1%}"
             rows.append([str(number), name, *figures, f"{entry['documents']:,}", f"{entry['epochs']:.2f}"])
+    return rows
+
+
+def spending(manifest: Manifest) -> Rows:
+    """What each LLM step's replies cost, and what came of them, by style."""
+    rows = [["LLM step", "style", "prompt tokens", "reply tokens", "documents", "yield", ""]]
+    for step, styles in manifest["llm"].items():
+        for style, entry in styles.items():
+            figures = (f"{entry[key]:,}" for key in ("prompt_tokens", "reply_tokens", "documents"))
+            reasons = ", ".join(f"{reason} {count:,}" for reason, count in entry["failed"].items())
+            rows.append(
+                [step, style, *figures, f"{1 - sum(entry['failed'].values()) / entry['documents']:.0%}", reasons]
+            )
     return rows
 
 

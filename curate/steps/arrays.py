@@ -32,6 +32,12 @@ def list_arrays(column: pl.Series) -> tuple[Array, Array]:
     return lists.values.to_numpy(), lists.offsets.to_numpy()
 
 
+def flat(column: pl.Series) -> Array:
+    """The numbers in a column of lists, end to end."""
+    values, offsets = list_arrays(column)
+    return values[offsets[0] : offsets[-1]]
+
+
 def lists(values: Array, offsets: Array) -> pl.Series:
     """The column of lists that a kernel wrote, without a copy."""
     return pl.Series(pa.LargeListArray.from_arrays(offsets, values))
@@ -40,7 +46,7 @@ def lists(values: Array, offsets: Array) -> pl.Series:
 def cut_out(texts: pl.Series, starts: pl.Series, ends: pl.Series) -> pl.Series:
     """Texts without some spans of bytes, which are in order and may overlap."""
     spans = np.concatenate([[0], starts.list.len().cast(pl.Int64).cum_sum()])
-    return strings(*without_spans(*utf8(texts), starts.explode().to_numpy(), ends.explode().to_numpy(), spans))
+    return strings(*without_spans(*utf8(texts), flat(starts), flat(ends), spans))
 
 
 def replace_rows(column: pl.Series, changes: Mapping[int, Any]) -> pl.Series:

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 import polars as pl
 from pydantic import Field
 
-from curate.models.llm import Ask
-from curate.steps.options import LIMIT, Limit, ModelName, Options, Share
+from curate.models.llm import Prompt
+from curate.models.llm.window import Window
+from curate.steps.options import LIMIT, Count, Limit, ModelName, Options, Seed, Share
 from curate.steps.sql import Sql
 from curate.steps.table import Rows, Table
 
@@ -46,19 +47,38 @@ class Step(Options):
     holds_gil: ClassVar[bool] = True
     """Spends its time in Python, so that a large run needs worker processes and not only threads."""
 
+    _tokens: "Measure | None" = None
+
+    def uses_gpu(self) -> bool:
+        """`gpu`, for a step where that depends on its options."""
+        return self.gpu
+
+    def uses_tokens(self) -> bool:
+        """Whether the step is handed `tokens`: each document's length under the pipeline's tokenizer."""
+        return False
+
+    def counting_with(self, tokens: "Measure") -> Self:
+        """The step, once that tokenizer is known."""
+        (step := self.model_copy())._tokens = tokens
+        return step
+
     def conditions(self) -> dict[str, str]:
         """The options that are SQL conditions, to be checked before any work."""
         return {"where": self.where} if self.where else {}
 
     def needs(self) -> dict[str, "Measure"]:
         """Costly one-column measures that the step is handed, by name. Their values are stored for all steps."""
-        return {}
+        return {"tokens": self._tokens} if self._tokens else {}
 
     def check(self) -> None:
         """Raise `PipelineError` if the step cannot run. Called once, before any work."""
 
     def drop_reasons(self) -> dict[str, pl.Expr]:
         """Rules by name, over the step's columns and the document's. The first that is true drops it."""
+        return {}
+
+    def counts(self) -> dict[str, pl.Expr]:
+        """Conditions by name, like the rules, that are only counted."""
         return {}
 
     def judge(self, docs: pl.DataFrame) -> pl.Series:
@@ -113,6 +133,10 @@ class Corpus(Step):
         """If defined: small keys for each row of `docs`, such as a signature. Stored, like any measured value."""
         raise NotImplementedError
 
+    def has_keys(self) -> bool:
+        """Whether to call `measure`."""
+        return type(self).measure is not Corpus.measure
+
     def carries(self) -> dict[str, pl.Expr]:
         """Other values that `decide` needs, as expressions over the document's columns."""
         return {}
@@ -130,14 +154,47 @@ class Cut(Corpus):
     """A corpus step that removes passages. Its verdicts also have `starts` and `ends`: lists of byte offsets."""
 
 
-class Generate(Step):
-    """Makes new documents, whose `source` is the step's name. Its columns and rules apply to those."""
+class Asks(Step):
+    """Asks an LLM about each document. The engine sends each distinct request once, and stores the reply for good."""
 
     model: ModelName
     """The LLM: its name on the hub or the server, or a local folder."""
+    tokenizer: ModelName | None = None
+    """The LLM's tokenizer, if a server has it under another name. Default: the model's own, or else the server's."""
+    seed: Seed = 0
+    """For sampling, and for choosing documents. Apart from the pipeline's seed, so a new shuffle asks nothing again."""
+    max_documents: Limit[Count | None] = None
+    """Ask about only this many documents, chosen by their text and `seed`. Raising it keeps those chosen before."""
+    max_tokens: Limit[Count | None] = None
+    """Likewise, spend at most this many tokens on prompts and replies together, stored ones included."""
+
+    holds_gil = False
+
+    @abstractmethod
+    def prompts(self) -> list[Prompt]:
+        """The kinds of request that the step makes."""
+
+    @abstractmethod
+    def requests(self, docs: pl.DataFrame, window: Window) -> Iterable[tuple[int, int, str]]:
+        """For each request: a row of `docs`, the number of a prompt, and its text, defused and cut by `window`."""
+
+
+class Grade(Asks):
+    """Makes one request for each document, and reads columns from the reply."""
+
+    @abstractmethod
+    def grade(self, replies: pl.DataFrame) -> pl.DataFrame:
+        """The step's `columns` for each row of `replies`, which has `prompt`, `text`, `reply` and `finish`."""
+
+
+class Generate(Asks):
+    """Makes new documents, whose `source` is the step's name. Its columns and rules apply to those."""
 
     default_name: ClassVar[str] = "generated"
 
     @abstractmethod
-    def generate(self, docs: pl.DataFrame, ask: Ask) -> pl.DataFrame:
-        """New documents: `parent` (a row number in `docs`, ascending), `text` and the step's `columns`."""
+    def generate(self, replies: pl.DataFrame) -> pl.DataFrame:
+        """New documents: the `doc` and `prompt` that each comes from, its `text`, and the step's `columns`.
+
+        `replies` has a row for each request, in order: `doc`, `prompt`, `text`, `reply` and `finish`.
+        """

@@ -82,7 +82,7 @@ def _file(value: Any) -> Any:
     except PipelineError as error:
         raise ValueError(error) from None
     if not os.path.exists(path):
-        raise ValueError(missing(path))
+        raise ValueError(missing(path) + " `curate train` makes such models." * path.endswith(".bin"))
     return path
 
 
@@ -133,5 +133,6 @@ ModelName = Annotated[str, BeforeValidator(model_name)]
 """A local model (an absolute path) or else a name."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_scaled(_COUNTS, "500K, 20M, 1.5B or 2T"))]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_scaled(_SIZES, "500KB, 64MB or 1GB"))]

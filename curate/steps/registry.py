@@ -27,6 +27,12 @@ BUILT_IN = {
     "decontaminate": "curate.steps.dedup.decontaminate:Decontaminate",
     "fasttext": "curate.steps.score.fasttext:FastText",
     "embedding": "curate.steps.score.embedding:Embedding",
+    "classifier": "curate.steps.score.neural:Classify",
+    "judge": "curate.steps.score.judge:Judge",
+    "perplexity": "curate.steps.score.neural:Perplexity",
+    "dsir": "curate.steps.score.dsir:Dsir",
+    "topics": "curate.steps.score.topics:Topics",
+    "difficulty": "curate.steps.score.difficulty:Difficulty",
     "percentile": "curate.steps.score.percentile:Percentile",
     "keep": "curate.steps.score.keep:Keep",
     "rewrite": "curate.steps.rewrite.step:Rewrite",
@@ -51,7 +57,9 @@ def find_step(name: str, folder: str | None = None) -> type[Step]:
     except (ImportError, AttributeError, ValueError) as error:
         raise PipelineError(f"cannot import {target}: {error}.") from None
     if not (isinstance(found, type) and issubclass(found, Step)):
-        raise PipelineError(f"{target} is not a step. Subclass Measure, Edit, Corpus or Generate of curate.steps.base.")
+        raise PipelineError(
+            f"{target} is not a step. Subclass Measure, Edit, Corpus, Grade or Generate of curate.steps.base."
+        )
     if not hasattr(sys.modules[found.__module__], "__file__"):
         raise PipelineError(f"{target} must be defined in a file: its source is part of the key of what it measures.")
     if name not in BUILT_IN and code_hash(found.__module__, found) != code_hash(found.__module__, object()):

@@ -58,7 +58,7 @@ def expression(sql: str) -> pl.Expr:
 def _nan_to_null(node: dict[str, Any]) -> Any:
     if not _MAKES_NAN.search(json.dumps(node.get("Function", {}).get("function"))):
         return node
-    template = pl.col("_").fill_nan(None).meta.serialize(format="json")
+    template = pl.when(pl.col("_").cast(pl.Float64).is_not_nan()).then("_").meta.serialize(format="json")
     return json.loads(template, object_hook=lambda part: node if part == {"Column": "_"} else part)
 
 

@@ -63,3 +63,17 @@ def running_total(table: Table, of: str, by: list[str], before: str, total: str)
     parts = [part.drop("_run").rows() for part in table.map(edges)]
     from_later = reaching_in([groups[::-1] for groups in reversed(parts)])[::-1]
     return table.map(add, list(zip(reaching_in(parts), from_later, strict=True)))
+
+
+def mid_ranks(table: Table, by: list[str], value: str, weight: str) -> Table:
+    """Add `rank`: the share of a group's weight that has a lower value, plus half the share that has the same."""
+    # With `doc` in the order, a value that most documents share is still spread over parts.
+    ordered = running_total(table.sort(*by, value, "doc"), weight, by, before="_before", total="_all")
+    ordered = running_total(ordered, weight, [*by, value], before="_ties_before", total="_ties")
+    rank = (pl.col("_before") - pl.col("_ties_before") + pl.col("_ties") / 2) / pl.col("_all")
+    return ordered.map(lambda part: part.with_columns(rank=rank).drop("_before", "_all", "_ties_before", "_ties"))
+
+
+def total(table: Table, of: pl.Expr) -> int:
+    """The sum of an aggregate, such as `pl.len()`, over all parts."""
+    return sum(part.item() or 0 for part in table.map(lambda part: part.select(of)))

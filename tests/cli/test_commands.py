@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import SAMPLE, pages, read_jsonl
 
-from curate.engine.pipeline import load, shipped_pipelines
+from curate.engine.pipeline import load
 from curate.steps.registry import BUILT_IN, find_step
 
 ROOT = Path(__file__).parents[2]
@@ -30,12 +30,6 @@ def test_steps_lists_every_option_of_every_step(project):
         for option, field in find_step(name).model_fields.items():
             assert field.description and re.search(rf"^  {field.alias or option} ", listing, re.MULTILINE)
     assert "minhash" not in project.cli("steps", "keep").stdout
-
-
-@pytest.mark.parametrize("name", shipped_pipelines())
-def test_shipped_pipelines_run_as_they_are(project, name):
-    result = project.cli("run", name, "--input", str(SAMPLE / "data/web.jsonl"), "--output", "out")
-    assert result.returncode == 0 and 0 < len(project.ids()) < 100
 
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)

@@ -116,7 +116,7 @@ def test_a_users_corpus_step(project, many_parts):
 
 @pytest.mark.parametrize("processes", [False, True])
 def test_everything_listens_on_loopback_only(project, many_parts, monkeypatch, processes):
-    monkeypatch.setattr("curate.engine.run._PROCESS_BYTES", 0 if processes else 1 << 40)
+    monkeypatch.setattr("curate.engine.job._PROCESS_BYTES", 0 if processes else 1 << 40)
     project.spread("data", pages(4), 4)
     project.run(steps=["my_steps:Process"], cluster={"workers": 2})
     assert {(d["process_listens"], d["process_id"] != os.getpid()) for d in project.documents()} == {
@@ -127,7 +127,7 @@ def test_everything_listens_on_loopback_only(project, many_parts, monkeypatch, p
 
 @pytest.mark.slow
 def test_a_worker_that_dies_fails_the_run(project, monkeypatch):
-    monkeypatch.setattr("curate.engine.run._PROCESS_BYTES", 0)
+    monkeypatch.setattr("curate.engine.job._PROCESS_BYTES", 0)
     project.write("data/a.jsonl", pages(1))
     with pytest.raises(CurateError, match="a worker died"):
         project.run(steps=[{"my_steps:Broken": {"how": "die"}}], cluster={"workers": 2})

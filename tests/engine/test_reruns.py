@@ -153,7 +153,7 @@ def test_any_worker_count_gives_the_same_bytes(project, job, monkeypatch):
     curate.run(job(), workers=1)
     expected = project.files()
     for workers, process_bytes in [(2, 1 << 40), (2, 0)]:
-        monkeypatch.setattr("curate.engine.run._PROCESS_BYTES", process_bytes)
+        monkeypatch.setattr("curate.engine.job._PROCESS_BYTES", process_bytes)
         shutil.rmtree(".curate"), shutil.rmtree("out")
         curate.run("pipeline.yaml", workers=workers)
         assert project.files() == expected

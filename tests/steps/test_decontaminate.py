@@ -2,7 +2,7 @@ import random
 import textwrap
 
 import pytest
-from helpers import prose, read_jsonl
+from helpers import NO_CHECKS, prose, read_jsonl
 
 from curate import CurateError, PipelineError
 
@@ -65,7 +65,11 @@ def test_a_rewrite_goes_with_its_parent_even_if_that_was_dropped(project, llm):
     project.write("bench.jsonl", [{"text": prose(0)}])
     project.write("data/a.jsonl", [{"id": str(n), "text": prose(n)} for n in range(2)])
     llm.answer = lambda request: prose(f"new {len(llm.requests)} {request}")
-    steps = [{"rewrite": {"model": "writer"}}, {"keep": "source <> 'web'"}, {"rewrite": {"model": "writer"}}]
+    steps = [
+        {"rewrite": {"model": "writer", "checks": NO_CHECKS}},
+        {"keep": "source <> 'web'"},
+        {"rewrite": {"model": "writer", "checks": NO_CHECKS}},
+    ]
     manifest = project.run(steps=[*steps, {"decontaminate": "bench.jsonl"}], llm={"server": llm.url})
     assert project.ids() == ["1#rewritten", "1#rewritten#rewritten_2"]
     assert manifest["counts"]["dropped"]["decontaminate"] == {"contaminated_parent": 2}

@@ -78,3 +78,27 @@ def test_an_empty_result_publishes_nothing_unless_allowed(project, scored):
         scored({"keep": "false"}, "minhash")
     assert not (project.folder / "out").exists()
     assert scored({"keep": "false"}, "minhash", output={"path": "out", "allow_empty": True})["shards"] == []
+
+
+def test_percentile_by_tokens(project, many_parts, tokenizer):
+    generator = random.Random(0)
+    records = [
+        {"text": "a " * generator.randrange(1, 99), "score": generator.randrange(50), "lang": ""} for _ in range(300)
+    ]
+    project.spread("data", records, 5)
+    project.run(sources=SOURCES, steps=[{"percentile": {"of": "score", "weight": "tokens"}}], tokenizer=tokenizer)
+    by_token = [record["score"] for record in records for _ in record["text"].split()]
+    expected = percentileofscore(by_token, [record["score"] for record in records], "mean") / 100
+    assert [d["percentile"] for d in project.documents()] == pytest.approx(expected)
+
+
+def test_several_scores_are_joined_by_their_highest_rank(project, many_parts):
+    generator = random.Random(0)
+    records = [p | {k: generator.choice([None, *range(99)]) for k in ("score", "lang")} for p in pages(300, words=2)]
+    project.spread("data", [*records, {"text": "a"}], 5)
+    project.run(sources=SOURCES, steps=[{"percentile": {"of": ["exp(score / 9.0)", "lang"]}}])
+    known = {k: [r[k] for r in records if r[k] is not None] for k in ("score", "lang")}
+    ranks = [[percentileofscore(known[k], r[k], "mean") / 100 for k in known if r[k] is not None] for r in records]
+    assert [d["percentile"] for d in project.documents()] == pytest.approx(
+        [*(max(r, default=None) for r in ranks), None]
+    )

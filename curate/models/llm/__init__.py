@@ -1,9 +1,14 @@
 """Chat models behind one interface: a server, vLLM in process, or transformers."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, Protocol
 
 Chat = list[dict[str, str]]
+
+DOCUMENT = "{document}"
+
+_THINKING = re.compile(r".*?</think>|\s*<think>.*", re.DOTALL)  # some chat templates write the opening tag themselves
 
 
 class Sampling(NamedTuple):
@@ -13,6 +18,30 @@ class Sampling(NamedTuple):
     top_p: float
     max_tokens: int
     seed: int
+
+
+class Prompt(NamedTuple):
+    """A kind of request."""
+
+    turns: Chat
+    """The last holds `DOCUMENT`."""
+    sampling: Sampling
+    document_tokens: int
+    """The most that may take its place."""
+    name: str = ""
+
+    def chat(self, document: str) -> Chat:
+        """The messages for one document."""
+        *before, last = self.turns
+        return [*before, last | {"content": last["content"].replace(DOCUMENT, document)}]
+
+
+class Request(NamedTuple):
+    """One thing to ask."""
+
+    key: str
+    chat: Chat
+    sampling: Sampling
 
 
 class Reply(NamedTuple):
@@ -27,15 +56,24 @@ class Reply(NamedTuple):
 
 TOO_LONG = Reply("", "too_long")
 
-Deliver = Callable[[int, Reply], None]
-"""Takes a chat's index and its reply, as soon as there is one."""
 
-Ask = Callable[[list[Chat], Sampling], list[Reply]]
-"""What a step is handed: replies in order, from the store if they were ever asked for before."""
+class Sink(Protocol):
+    """Where replies go."""
+
+    def deliver(self, request: Request, reply: Reply) -> None:
+        """Take a reply, as soon as there is one."""
+
+    def tick(self) -> None:
+        """To be called often, also while no reply comes. Raises if the run has been given up."""
 
 
 class Backend(Protocol):
     """A loaded model."""
 
-    def complete(self, chats: list[Chat], sampling: Sampling, deliver: Deliver) -> None:
-        """Answer every chat, in any order."""
+    def complete(self, requests: Iterator[Request], sink: Sink) -> None:
+        """Answer every request, in any order, drawing them as there is room."""
+
+
+def without_thinking(reply: str) -> str:
+    """What a reasoning model says after it has thought."""
+    return reply[thinking.end() :] if (thinking := _THINKING.match(reply)) else reply

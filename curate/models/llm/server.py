@@ -1,109 +1,166 @@
-"""An OpenAI-compatible server, such as `vllm serve`."""
+"""Keeping OpenAI-compatible servers full. A failing server fails the run; it never costs a document.
+
+A server is full when requests wait in its own queue. So the number held open at each one grows with every
+reply, and shrinks when it refuses one, or takes so long that its queue must be minutes deep.
+"""
 
 import asyncio
 import json
-import re
+import random
+import resource
+import time
+from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 
 import aiohttp
 
-from curate.errors import CurateError, PipelineError, public_url, suggest
-from curate.models.llm import TOO_LONG, Chat, Deliver, Reply, Sampling
+from curate.errors import CurateError
+from curate.models.llm import TOO_LONG, Reply, Request, Sink
+from curate.models.llm.endpoint import OVERFLOW, Endpoint, is_passing
 
-_WAITS = (0.5, 1, 2, 4, 8, 15, 30, 30, 30)  # seconds between tries: long enough for a server to restart
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=3600)
-_OVERFLOW = re.compile(r"context (length|size|window)|max_model_len", re.IGNORECASE)
+_FIRST_LIMIT = 128
+_FIRST_WAIT, _LONGEST_WAIT, _REST = 0.25, 15, 1  # seconds
+_TRIES = 8  # at the least, before a request is given up
 
 
-class Server:
-    """Keeps `concurrency` requests open. A failing server fails the run; it never costs a document."""
+def _usual_seconds(reply_tokens: int) -> float:
+    """More than any server takes over a reply that it has begun."""
+    return 60 + reply_tokens / 4
 
-    def __init__(self, model: str, url: str, api_key: str | None, concurrency: int) -> None:
-        self._model, self._url, self._concurrency = model, url.rstrip("/"), concurrency
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._name = f"the LLM server at {public_url(url)}"
 
-    def check(self) -> None:
-        """Fail now if the server is down, refuses the key, or serves other models."""
+@dataclass
+class _Lane:
+    endpoint: Endpoint
+    limit: float
+    growth: float = 2
+    open: int = 0
+    rests_until: float = 0
 
-        async def models() -> tuple[int, str]:
-            async with self._session() as session:
-                quick = aiohttp.ClientTimeout(total=30)
-                async with session.get(f"{self._url}/models", timeout=quick) as response:
-                    return response.status, await response.text(errors="replace")
 
+@dataclass
+class _Job:
+    request: Request
+    failures: int = 0
+    failing_since: float = 0
+
+
+class Servers:
+    """Up to `concurrency` requests are open at each. They may all fail for `patience` seconds."""
+
+    def __init__(self, endpoints: list[Endpoint], concurrency: int, timeout: float | None, patience: float) -> None:
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):  # each request takes a socket, and the usual limit is 1,024
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(files[0], min(files[1], 65_536)), files[1]))
+        self._most = max(min(concurrency, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 // len(endpoints)), 1)
+        self._lanes = [_Lane(endpoint, min(_FIRST_LIMIT, self._most)) for endpoint in endpoints]
+        self._timeout, self._patience = timeout, patience
+        self._again = deque[_Job]()
+        self._unfinished, self._last_reply = 0, time.monotonic()
+        self._given_up: CurateError | None = None
+
+    def complete(self, requests: Iterator[Request], sink: Sink) -> None:
         try:
-            with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
-                status, body = thread.submit(asyncio.run, models()).result()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise CurateError(f"cannot reach {self._name} ({type(error).__name__}). Is it running?") from None
-        if status in (401, 403):
-            raise self._refusal(status, body)
-        try:
-            served = [entry["id"] for entry in json.loads(body)["data"]]
-        except (ValueError, KeyError, TypeError):
-            return  # not every server lists its models
-        if self._model not in served:
-            raise PipelineError(f"{self._name} does not serve '{self._model}'. {suggest(self._model, served)}")
-
-    def complete(self, chats: list[Chat], sampling: Sampling, deliver: Deliver) -> None:
-        async def lane(session: aiohttp.ClientSession, todo: Iterator[tuple[int, Chat]]) -> None:
-            for index, chat in todo:
-                request = {"model": self._model, "messages": chat, **sampling._asdict()}
-                deliver(index, await self._ask(session, request))
-
-        async def lanes() -> None:
-            todo = enumerate(chats)
-            async with self._session() as session, asyncio.TaskGroup() as group:
-                for _ in range(min(self._concurrency, len(chats))):
-                    group.create_task(lane(session, todo))
-
-        try:
-            asyncio.run(lanes())
+            asyncio.run(self._dispatch(requests, sink))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        if self._given_up:
+            raise self._given_up
 
-    def _session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(headers=self._headers, timeout=_TIMEOUT, connector=aiohttp.TCPConnector(limit=0))
+    async def _dispatch(self, requests: Iterator[Request], sink: Sink) -> None:
+        self._changed, loop = asyncio.Event(), asyncio.get_running_loop()
+        # Servers close idle connections after five seconds, and a request sent just then is lost.
+        connector, waiting = aiohttp.TCPConnector(limit=0, keepalive_timeout=2), next(requests, None)
+        async with aiohttp.ClientSession(connector=connector) as session, asyncio.TaskGroup() as group:
+            while waiting or self._unfinished:
+                while lane := self._roomiest():
+                    if self._again:
+                        job = self._again.popleft()
+                    elif waiting and self._unfinished < _FIRST_LIMIT + 2 * sum(each.limit for each in self._lanes):
+                        job, waiting, self._unfinished = _Job(waiting), next(requests, None), self._unfinished + 1
+                    else:
+                        break
+                    lane.open += 1
+                    group.create_task(self._try(session, lane, job, sink))
+                alarm = loop.call_later(0.25, self._changed.set)
+                await self._changed.wait()
+                self._changed.clear()
+                alarm.cancel()
+                sink.tick()
 
-    async def _ask(self, session: aiohttp.ClientSession, request: dict[str, Any]) -> Reply:
-        for wait in (*_WAITS, 0):
-            try:
-                async with session.post(f"{self._url}/chat/completions", json=request) as response:
-                    status, body = response.status, await response.text(errors="replace")
-                    asked = response.headers.get("Retry-After", "")
-            except (aiohttp.ClientError, TimeoutError) as error:
-                status, body, asked = 0, type(error).__name__, ""
-            if status == 200:
-                return self._reply(body)
-            if status == 400 and _OVERFLOW.search(body):
-                # The prompt may fit with a shorter reply. Without a limit, a server allows what is left.
-                limited = request.pop("max_tokens", None)
-                return await self._ask(session, request) if limited else TOO_LONG
-            if 0 < status < 500 and status not in (408, 429):
-                raise self._refusal(status, body)
-            await asyncio.sleep(min(int(asked), 300) if asked.isdecimal() else wait)
-        raise CurateError(
-            f"{self._name} keeps failing ({status or 'no answer'}: {body[:200]}). "
-            "Its replies so far are stored; run again once it is back."
-        )
+    def _roomiest(self) -> _Lane | None:
+        now = time.monotonic()
+        free = [lane for lane in self._lanes if lane.open + 1 <= lane.limit and lane.rests_until < now]
+        return min(free, key=lambda lane: lane.open / lane.limit, default=None)
 
-    def _reply(self, body: str) -> Reply:
+    async def _try(self, session: aiohttp.ClientSession, lane: _Lane, job: _Job, sink: Sink) -> None:
+        request, endpoint, began, asked_wait = job.request, lane.endpoint, time.monotonic(), ""
+        content = json.dumps({"model": endpoint.model, "messages": request.chat, **request.sampling._asdict()}).encode()
+        limit = aiohttp.ClientTimeout(self._timeout or 4 * _usual_seconds(request.sampling.max_tokens), sock_connect=30)
         try:
-            answer = json.loads(body)
-            choice, usage = answer["choices"][0], answer.get("usage") or {}
-            text = (choice["message"]["content"] or "").encode(errors="replace").decode()
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise CurateError(f"{self._name} did not answer as OpenAI's API does: {body[:200]!r}") from None
-        if choice.get("finish_reason") in ("abort", "error"):
-            raise CurateError(f"{self._name} gave up on a request. Its replies so far are stored; run again.")
-        tokens = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
-        return Reply(text, "stop" if choice.get("finish_reason") == "stop" else "length", *tokens)
+            url = f"{endpoint.url}/chat/completions"
+            async with session.post(url, data=content, headers=endpoint.headers(), timeout=limit) as response:
+                status, body, asked_wait = (
+                    response.status,
+                    await response.read(),
+                    response.headers.get("Retry-After", ""),
+                )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            status, body = 0, type(error).__name__.encode()
+            if isinstance(error, aiohttp.ClientConnectorError):
+                lane.rests_until = time.monotonic() + _REST
+        lane.open -= 1
+        self._changed.set()
+        reply: Reply | None = endpoint.reply(body) if status == 200 else None
+        if status == 400 and OVERFLOW.search(body.decode(errors="replace")):
+            reply = TOO_LONG
+        if reply:
+            self._last_reply, self._unfinished = time.monotonic(), self._unfinished - 1
+            queued = self._last_reply - began > _usual_seconds(reply.reply_tokens)
+            self._adjust(lane, -0.5 if queued else lane.growth * (2 * lane.open >= lane.limit - 2))
+            sink.deliver(request, reply)
+        elif status == 200 or is_passing(status):
+            if status in (429, 503) or body.endswith(b"TimeoutError"):
+                lane.growth = 0.125  # a limit now settles where one request in three is refused
+                self._adjust(lane, -0.25)
+            self._retry(job, _seconds(asked_wait), endpoint, status, body)
+        else:
+            raise endpoint.refusal(status, body)
 
-    def _refusal(self, status: int, body: str) -> CurateError:
-        if status in (401, 403):  # the body may quote the key
-            return CurateError(f"{self._name} refused the key (HTTP {status}). Set `llm.api_key`.")
-        hint = " Check the model's name, and that `llm.server` ends in /v1." if status == 404 else ""
-        return CurateError(f"{self._name} refused the request (HTTP {status}: {body[:300]}).{hint}")
+    def _adjust(self, lane: _Lane, change: float) -> None:
+        lane.limit = min(max(lane.limit + change, 1), self._most)
+
+    def _retry(self, job: _Job, asked_wait: float, endpoint: Endpoint, status: int, body: bytes) -> None:
+        now = time.monotonic()
+        job.failures, job.failing_since = job.failures + 1, job.failing_since or now
+        silent = now - self._last_reply > self._patience
+        if job.failures >= _TRIES and now - job.failing_since > self._patience and (silent or status != 429):
+            self._unfinished, self._given_up = (
+                self._unfinished - 1,
+                CurateError(
+                    f"{endpoint} keeps failing ({status or 'no answer'}: {body[:200].decode(errors='replace')}). "
+                    "Its replies so far are stored; run again once it is back."
+                ),
+            )
+            if silent:  # otherwise it may be this request alone, and the others can finish first
+                raise self._given_up
+            return
+        wait = min(_FIRST_WAIT * 2 ** min(job.failures - 1, 10), _LONGEST_WAIT, self._patience / 4) * random.uniform(
+            0.5, 1
+        )
+        asyncio.get_running_loop().call_later(max(wait, min(asked_wait, 600)), self._resume, job)
+
+    def _resume(self, job: _Job) -> None:
+        self._again.append(job)
+        self._changed.set()
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds a number or a date."""
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0

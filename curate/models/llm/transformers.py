@@ -1,12 +1,18 @@
 """Hugging Face transformers: slow, but it runs a small model anywhere."""
 
 import json
+import random
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from curate.errors import PipelineError
 from curate.models.files import quiet_transformers
-from curate.models.llm import TOO_LONG, Chat, Deliver, Reply, Sampling
+from curate.models.llm import TOO_LONG, Reply, Request, Sink
 
+_SORTED_AT_ONCE = 512
 _TOKENS_AT_ONCE = 16_384  # prompts and replies in a batch, which bounds the attention cache
 
 
@@ -29,36 +35,59 @@ class Transformers:
         self._model = network.to(device)
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
 
-    def complete(self, chats: list[Chat], sampling: Sampling, deliver: Deliver) -> None:
+    def complete(self, requests: Iterator[Request], sink: Sink) -> None:
         context = self._model.config.get_text_config().max_position_embeddings
-        prompts = self._tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
-        todo = sorted(range(len(chats)), key=lambda index: -len(prompts[index]))
-        while todo:
-            longest = len(prompts[todo[0]])
-            room = min(sampling.max_tokens, context - longest)
-            # A prompt that leaves less room than was asked for goes alone, or it would cut others short.
-            size = max(1, _TOKENS_AT_ONCE // (longest + room)) if room == sampling.max_tokens else 1
-            batch, todo = todo[:size], todo[size:]
-            replies = self._generate([prompts[i] for i in batch], sampling, room) if room > 0 else [TOO_LONG]
-            for index, reply in zip(batch, replies, strict=True):
-                deliver(index, reply)
+        while some := list(islice(requests, _SORTED_AT_ONCE)):
+            chats = [request.chat for request in some]
+            prompts = self._tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+            todo = sorted(zip(some, prompts, strict=True), key=lambda pair: (pair[0].sampling[:3], -len(pair[1])))
+            while todo:
+                sampling, longest = todo[0][0].sampling, len(todo[0][1])
+                room = min(sampling.max_tokens, context - longest)
+                # A prompt that leaves less room than was asked for goes alone, or it would cut others short.
+                size = max(1, _TOKENS_AT_ONCE // (longest + room)) if room == sampling.max_tokens else 1
+                batch = [pair for pair in todo[:size] if pair[0].sampling[:3] == sampling[:3]]
+                todo = todo[len(batch) :]
+                if room > 0:
+                    self._generate(batch, room, sink)
+                else:
+                    sink.deliver(batch[0][0], TOO_LONG)
 
-    def _generate(self, prompts: list[list[int]], sampling: Sampling, room: int) -> list[Reply]:
+    def _generate(self, batch: list[tuple[Request, list[int]]], room: int, sink: Sink) -> None:
+        """Not `generate`: here each request draws from its own seed, and leaves the batch as soon as it ends."""
         import torch
+        from transformers import TopPLogitsWarper
 
-        torch.manual_seed(sampling.seed)
-        inputs = self._tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(self._model.device)
-        random = {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": 0}
-        draw = {"do_sample": True, **random} if sampling.temperature else {"do_sample": False}
-        ends = (
-            torch.tensor(self._model.generation_config.eos_token_id or self._tokenizer.eos_token_id).view(-1).tolist()
-        )
-        output = self._model.generate(
-            **inputs, **draw, max_new_tokens=room, eos_token_id=ends, pad_token_id=self._tokenizer.pad_token_id
-        )
-        replies = []
-        for prompt, ids in zip(prompts, output[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
-            length = next((at for at, token in enumerate(ids) if token in ends), len(ids))
-            text = self._tokenizer.decode(ids[:length], skip_special_tokens=True)
-            replies.append(Reply(text, "stop" if length < len(ids) else "length", len(prompt), length))
-        return replies
+        device, (temperature, top_p, _, _) = self._model.device, batch[0][0].sampling
+        inputs = self._tokenizer.pad({"input_ids": [ids for _, ids in batch]}, return_tensors="pt").to(device)
+        ends = np.ravel(self._model.generation_config.eos_token_id or self._tokenizer.eos_token_id).tolist()
+        rows = [(request, len(ids), list[int](), random.Random(request.sampling.seed)) for request, ids in batch]
+        ids, mask, cache = inputs["input_ids"], inputs["attention_mask"], None
+        with torch.inference_mode():
+            while rows:
+                positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+                state = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
+                output = self._model(input_ids=ids, **state, use_cache=True, logits_to_keep=1)
+                logits, cache = output.logits[:, -1].float(), output.past_key_values
+                if temperature:
+                    below = TopPLogitsWarper(top_p)(ids, logits / temperature).double().softmax(1).cumsum(1)
+                    draws = below.new_tensor([[1 - draw.random()] for *_, draw in rows]) * below[:, -1:]
+                ids = torch.searchsorted(below, draws) if temperature else logits.argmax(1, keepdim=True)
+                going = []
+                for row, token in enumerate(ids[:, 0].tolist()):
+                    request, prompt_tokens, written, _ = rows[row]
+                    written.append(token)
+                    if token in ends or len(written) == room:
+                        text = self._tokenizer.decode(
+                            written[: -1 if token in ends else None], skip_special_tokens=True
+                        )
+                        sink.deliver(
+                            request, Reply(text, "stop" if token in ends else "length", prompt_tokens, len(written))
+                        )
+                    else:
+                        going.append(row)
+                if 0 < len(going) < len(rows):
+                    cache.reorder_cache(kept := torch.tensor(going, device=device))
+                    ids, mask = ids[kept], mask[kept]
+                rows, mask = [rows[row] for row in going], torch.nn.functional.pad(mask, (0, 1), value=1)
+                sink.tick()

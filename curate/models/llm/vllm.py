@@ -2,11 +2,12 @@
 
 import json
 import os
+from collections.abc import Iterator
 
-from curate.errors import PipelineError
-from curate.models.llm import TOO_LONG, Chat, Deliver, Reply, Sampling
+from curate.errors import CurateError, PipelineError
+from curate.models.llm import TOO_LONG, Reply, Request, Sink
 
-_CHATS_AT_ONCE = 1024  # enough to fill a GPU, few enough that a crash loses little
+_ADDED_AT_ONCE = 64  # between two steps, so that the engine starts before its queue is full
 
 
 class Vllm:
@@ -18,29 +19,41 @@ class Vllm:
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         from vllm import LLM
 
         try:
-            self._engine = LLM(model, **json.loads(options))
-        except (TypeError, ValueError, OSError) as error:
+            self._llm = LLM(model, **json.loads(options))
+        except (TypeError, ValueError, OSError, RuntimeError) as error:
             raise PipelineError(f"vLLM cannot start {model} with these `llm.options`: {error}") from None
 
-    def complete(self, chats: list[Chat], sampling: Sampling, deliver: Deliver) -> None:
-        from vllm import SamplingParams
+    def complete(self, requests: Iterator[Request], sink: Sink) -> None:
+        """`LLM.generate` would let the batch run empty at the end of each call, so this drives the engine itself."""
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-        tokenizer, context = self._engine.get_tokenizer(), self._engine.model_config.max_model_len
-        for start in range(0, len(chats), _CHATS_AT_ONCE):
-            prompts = {}
-            for index, chat in enumerate(chats[start : start + _CHATS_AT_ONCE], start):
-                ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
-                if len(ids) < context:
-                    prompts[index] = {"prompt_token_ids": ids}
-                else:  # it would fail the whole call
-                    deliver(index, TOO_LONG)
-            results = self._engine.generate(
-                list(prompts.values()), SamplingParams(**sampling._asdict()), use_tqdm=False
-            )
-            for index, result in zip(prompts, results, strict=True):
-                output = result.outputs[0]
-                tokens = len(result.prompt_token_ids), len(output.token_ids)
-                deliver(index, Reply(output.text, "stop" if output.finish_reason == "stop" else "length", *tokens))
+        engine, tokenizer = self._llm.llm_engine, self._llm.get_tokenizer()
+        queue, context = 2 * engine.vllm_config.scheduler_config.max_num_seqs, engine.model_config.max_model_len
+        running: dict[str, Request] = {}
+        waiting = next(requests, None)
+        while waiting or running:
+            for _ in range(min(queue - len(running), _ADDED_AT_ONCE)):
+                if not (request := waiting):
+                    break
+                waiting = next(requests, None)
+                ids = tokenizer.apply_chat_template(request.chat, add_generation_prompt=True, return_dict=False)
+                if len(ids) >= context:
+                    sink.deliver(request, TOO_LONG)
+                    continue
+                running[request.key] = request
+                sampling = SamplingParams(**request.sampling._asdict(), output_kind=RequestOutputKind.FINAL_ONLY)
+                engine.add_request(request.key, {"type": "token", "prompt_token_ids": ids}, sampling)
+            for result in engine.step() if running else ():
+                if result.finished:
+                    output, request = result.outputs[0], running.pop(result.request_id)
+                    if output.finish_reason in ("abort", "error"):
+                        raise CurateError("vLLM gave up on a request. Its replies so far are stored; run again.")
+                    tokens = len(result.prompt_token_ids), len(output.token_ids)
+                    sink.deliver(
+                        request, Reply(output.text, "stop" if output.finish_reason == "stop" else "length", *tokens)
+                    )
+            sink.tick()

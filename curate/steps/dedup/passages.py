@@ -12,7 +12,7 @@ from curate.kernels.characters import character_kinds
 from curate.kernels.jit import Array
 from curate.kernels.repetition import first_alike
 from curate.kernels.text import ROLL, Utf8, combine
-from curate.steps.arrays import list_arrays, lists, utf8
+from curate.steps.arrays import flat, lists, utf8
 from curate.steps.base import Cut
 from curate.steps.dedup.base import Compared
 from curate.steps.options import Limit
@@ -63,8 +63,8 @@ class Passages(Compared, Cut):
 
     def _uses(self, part: pl.DataFrame, *columns: str) -> pl.DataFrame:
         """A row for each passage."""
-        keys, row = _flat(part["key"]), np.repeat(np.arange(len(part)), part["key"].list.len())
-        uses = {name: part[name].to_numpy()[row] for name in ("doc", "earlier")} | {c: _flat(part[c]) for c in columns}
+        keys, row = flat(part["key"]), np.repeat(np.arange(len(part)), part["key"].list.len())
+        uses = {name: part[name].to_numpy()[row] for name in ("doc", "earlier")} | {c: flat(part[c]) for c in columns}
         return pl.DataFrame(uses | {"key": combine(self.groups(part)[row], keys) if self.by else keys * ROLL})
 
     def _count(self, part: pl.DataFrame) -> pl.DataFrame:
@@ -94,9 +94,9 @@ class Passages(Compared, Cut):
 
     def _cuts(self, part: pl.DataFrame) -> pl.DataFrame:
         told = part.drop_nulls("repeated")
-        part, keepers = part.unique("doc", maintain_order=True), _flat(told["keepers"])
+        part, keepers = part.unique("doc", maintain_order=True), flat(told["keepers"])
         uses = self._uses(part, "start", "end")
-        which = first_alike(np.concatenate([_flat(told["repeated"]), uses["key"].to_numpy()]))[len(keepers) :]
+        which = first_alike(np.concatenate([flat(told["repeated"]), uses["key"].to_numpy()]))[len(keepers) :]
         uses = uses.filter(which < len(keepers)).with_columns(keeper=keepers[which[which < len(keepers)]])
         start, end = pl.col("start").cast(pl.Int64), pl.col("end").cast(pl.Int64)
         cuts = uses.filter(self.is_cut()).with_columns(
@@ -109,11 +109,6 @@ class Passages(Compared, Cut):
         )
         sized = by_doc.join(part.select("doc", "size"), "doc")
         return sized.with_columns(pl.col("removed") / pl.col("size")).drop("size")
-
-
-def _flat(column: pl.Series) -> Array:
-    values, offsets = list_arrays(column)
-    return values[offsets[0] : offsets[-1]]
 
 
 class Lines(Passages):

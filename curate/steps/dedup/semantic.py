@@ -12,18 +12,17 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from curate.errors import require
 from curate.kernels import clusters
 from curate.kernels.jit import Array
 from curate.models.encoder import DEFAULT_ENCODER
-from curate.models.files import model_identity
-from curate.steps.arrays import lists
+from curate.models.files import locate
+from curate.models.network import require_networks
 from curate.steps.base import Measure
 from curate.steps.dedup.base import Dedup, family
 from curate.steps.dedup.minhash import short_signatures
 from curate.steps.options import Limit, ModelName
-from curate.steps.table import Rows, Table, running_total
-from curate.steps.vectors import Vectors, matrix
+from curate.steps.table import Rows, Table, running_total, total
+from curate.steps.vectors import Vectors, column, matrix
 
 UNIT = 32_000
 _HASHES = 128
@@ -51,8 +50,8 @@ class Semantic(Dedup):
     _vectors: Vectors
 
     def needs(self) -> dict[str, Measure]:
-        require("sentence_transformers", "models")
-        self._vectors = Vectors(model=self.model, known_as=model_identity(self.model))
+        require_networks()
+        self._vectors = Vectors.of(locate(self.model))
         return {"vector": self._vectors}
 
     def identity(self) -> dict[str, Any]:
@@ -64,7 +63,7 @@ class Semantic(Dedup):
         heads = pl.DataFrame(reading, {"text": pl.String, "unreadable": pl.Boolean}, orient="row")
         return heads.select(
             "unreadable",
-            vector=lists(vectors.ravel(), np.arange(len(docs) + 1) * vectors.shape[1]),
+            vector=column(vectors),
             head=pl.Series(short_signatures(heads["text"], 5, _HASHES)),
             whole=pl.Series(short_signatures(docs["text"].str.strip_chars(), 5, _HASHES)),
         )
@@ -112,9 +111,9 @@ def _floats(part: pl.DataFrame) -> Array:
 
 def _centres(rows: Table, brute_force: int) -> Array:
     """Spherical k-means on a sample, with about as many clusters as each has members."""
-    total = sum(part.item() for part in rows.map(lambda part: part.select(pl.len())))
-    count = min(math.isqrt(total), _MAX_CLUSTERS) if total > brute_force else 1
-    share = max(count * _SAMPLE_PER_CLUSTER, 1000) / max(total, 1)
+    size = total(rows, pl.len())
+    count = min(math.isqrt(size), _MAX_CLUSTERS) if size > brute_force else 1
+    share = max(count * _SAMPLE_PER_CLUSTER, 1000) / max(size, 1)
     sample = rows.map(lambda part: part.filter(pl.col("_key") / 2.0**64 < share).select("_key", "doc", "vector"))
     vectors = _floats(pl.concat(sample).sort("_key", "doc"))
     centres = vectors[:count].copy()

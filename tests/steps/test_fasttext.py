@@ -1,14 +1,16 @@
-import json
+import os
+import tracemalloc
 
 import fasttext
 import numpy as np
+import psutil
 import pytest
 from helpers import SAMPLE, read_jsonl
 
-import curate
 from curate import PipelineError
+from curate.kernels.text import Utf8
+from curate.models.fasttext import FastTextModel
 
-GOOD, JUNK = SAMPLE / "examples/good.jsonl", SAMPLE / "examples/junk.jsonl"
 PAGES = read_jsonl(SAMPLE / "data/web.jsonl")
 AWKWARD = [
     "one\ntwo\r\nthe\u2028the\x85the\x1cthe\x00the\x1fthe",
@@ -73,39 +75,47 @@ def test_a_wrong_label_or_file_is_refused_before_any_work(project):
     assert not (project.folder / ".curate").exists()
 
 
-def separates_the_sample(scores):
-    good, junk = ([s for s, page in zip(scores, PAGES, strict=True) if page["kind"] == k] for k in ("article", "junk"))
-    return np.mean([g > j for g in good for j in junk]) > 0.9
+@pytest.mark.parametrize("quantised", [False, True])
+@pytest.mark.parametrize("loss", ["softmax", "hs", "ova"])
+def test_every_loss_and_kind_equals_the_library_in_every_script(project, corpus, loss, quantised):
+    records = read_jsonl(corpus / "multilingual/hplt2-excerpts-00.jsonl.gz")
+    examples = [(record["lang"], record["text"][:300]) for record in records[::7]]
+    dim = 48 if quantised else 10  # more than there are labels, and fewer
+    model = train_with_library(project, examples, loss=loss, minn=2, maxn=4, wordNgrams=2, epoch=8, dim=dim)
+    library, texts = fasttext.load_model(model), [record["text"] for record in records[3::10]]
+    if quantised:
+        library.quantize(cutoff=2000, qnorm=True, dsub=5)
+        library.save_model(model := "model.ftz")
+    assert {record["lang"] for record in records[3::10]} == {record["lang"] for record in records}
+    ours = FastTextModel(os.path.abspath(model))
+    found = np.concatenate(list(ours.probabilities(Utf8.of(texts))))
+    names, values = library.predict([" ".join(text.strip().splitlines()) for text in texts], k=-1)
+    expected = [
+        [dict(zip(n, v, strict=True)).get(f"__label__{k}", 0) for k in ours.labels]
+        for n, v in zip(names, values, strict=True)
+    ]
+    gaps = abs(found - expected)
+    if loss == "ova":  # the library's sigmoid is a staircase, and its float32 sums may fall on the other side of a step
+        assert (gaps > 1e-4).mean() < 5e-4 and gaps.max() < 0.008
+    else:
+        assert gaps.max() < 1e-4
 
 
-def test_a_trained_fasttext_model_is_ordinary_repeatable_and_tells_junk_apart(project):
-    tricky = project.write("tricky.jsonl", [{"text": "a __label__other b </s> c\n__label__hq"}])
-    trained = curate.train(GOOD, [JUNK, tricky], "a.bin")
-    curate.train(GOOD, [tricky, JUNK], "b.bin")
-    assert trained.positives + trained.negatives + trained.held_out == 101
-    assert (project.folder / "a.bin").read_bytes() == (project.folder / "b.bin").read_bytes()
-    assert sorted(fasttext.load_model("a.bin").labels) == ["__label__cc", "__label__hq"]
-    assert separates_the_sample(our_scores(project, [page["text"] for page in PAGES], {"fasttext": "a.bin"}))
+def test_a_folded_model_is_shared_through_a_map_and_small(project):
+    model = os.path.abspath(
+        train_with_library(project, [("hq", "a b"), ("cc", "c d")], dim=100, wordNgrams=2, bucket=200_000)
+    )
+    FastTextModel(model)
+    tracemalloc.start()
+    again = FastTextModel(model)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    mapped = [area.size for area in psutil.Process().memory_maps() if area.path.endswith("matrix.npy")]
+    assert again.labels and held < 100_000 and 0 < min(mapped) < os.path.getsize(model) / 90
 
 
-def test_train_refuses_mistakes_and_overwrites_only_models(project):
-    with pytest.raises(PipelineError, match=r"--negative.*does not exist"):
-        curate.train(GOOD, "nowhere.jsonl", "a.bin")
-    with pytest.raises(PipelineError, match="texts that the other does not"):
-        curate.train(GOOD, GOOD, "a.bin")
-    with pytest.raises(PipelineError, match="not a model"):
-        curate.train(GOOD, JUNK, project.write("notes.txt", "mine"))
-    assert (project.folder / "notes.txt").read_text() == "mine"
-
-
-@pytest.mark.slow
-def test_embedding_scores_equal_the_head_over_the_librarys_vectors(project):
-    from sentence_transformers import SentenceTransformer
-
-    curate.train(GOOD, JUNK, "head.json")
-    texts = [*(page["text"] for page in PAGES), "a long book " * 50_000]
-    ours = our_scores(project, texts, {"embedding": {"head": "head.json"}})
-    head = json.loads((project.folder / "head.json").read_text())
-    vectors = SentenceTransformer(head["encoder"]).encode(texts, normalize_embeddings=True)
-    assert ours == pytest.approx(1 / (1 + np.exp(-(vectors @ head["weights"] + head["bias"]))), abs=1e-4)
-    assert separates_the_sample(ours[:-1])
+def test_numeric_labels_give_their_expectation_and_sql_sees_the_likeliest(project):
+    model = train_with_library(project, [(1, "low"), (5, "high"), (3, "mid")] * 20)
+    project.write("data/a.jsonl", [{"id": text, "text": text} for text in ("low", "mid", "high")])
+    project.run(steps=[{"fasttext": model}, {"keep": "fasttext_label <> '3'"}])
+    assert [d["fasttext"] for d in project.documents()] == pytest.approx([1, 5], abs=0.1)

@@ -1,0 +1,148 @@
+"""A checked pipeline, and taking its documents through its steps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+import polars.selectors as cs
+
+from curate.engine import check, reading
+from curate.engine.cluster import Executor
+from curate.engine.ledger import Ledger
+from curate.engine.pipeline import Pipeline
+from curate.engine.planned import Planned
+from curate.engine.stage import StageResult
+from curate.engine.stages import Stages
+from curate.engine.store import Store, digest
+from curate.engine.tasks import Progress
+from curate.errors import CurateError, PipelineError
+from curate.models.gpus import visible_gpus
+from curate.sources.read import IN_PYTHON
+from curate.sources.records import conform
+from curate.steps.base import Corpus, Lookup
+
+_PROCESS_BYTES = 2 << 20  # of input, from which Python steps repay starting a process a core
+_MAX_THREADS = 8  # beyond these, the Python between kernels makes threads wait for each other
+
+
+@dataclass(frozen=True)
+class Processed:
+    """The documents after the last step."""
+
+    stages: Stages
+    parsed: dict[str, list[reading.Parsed]]
+    layout: check.Layout
+    ledger: Ledger
+    results: list[StageResult]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A pipeline in which no mistake can be found without reading its data."""
+
+    pipeline: Pipeline
+    store: Store
+    sources: list[reading.Input]
+    against: dict[str, reading.Input]
+    steps: check.Steps
+    planned: list[Planned]
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Job":
+        """Check it."""
+        if Path(pipeline.spec.work).resolve().is_relative_to(Path(pipeline.spec.output.path).resolve()):
+            with pipeline.at("output"):
+                raise PipelineError(f"it holds the work folder, {pipeline.spec.work}. Choose another output or `work`.")
+        (sources, against), steps = reading.find_inputs(pipeline), check.all_steps(pipeline)
+        check.check_columns(pipeline, steps, reading.declared_fields(sources))
+        for _, step in steps:
+            if earlier := against.get(step.name):
+                check.check_against(pipeline, earlier.keys, step, reading.declared_fields([earlier]))
+        return cls(pipeline, Store(pipeline.spec.work), sources, against, steps, check.prepare(pipeline, steps))
+
+    @property
+    def inputs(self) -> list[reading.Input]:
+        """All that is read."""
+        return [*self.sources, *self.against.values()]
+
+    def identity(self) -> list[object]:
+        """All that the dataset depends on, besides our code."""
+        options = self.pipeline.spec.model_dump(include={"sources", "mix", "output", "seed"})
+        files = [(each.identity(each.files), each.skipped) for each in self.inputs]
+        return [self.pipeline.record(), options, [each.identity() for each in self.planned], files]
+
+    def executor(self, progress: Progress) -> Executor:
+        """With threads or processes, whichever suits the work."""
+        from dask.system import CPU_COUNT  # which knows of affinity and of a container's limit
+
+        workers, size = self.pipeline.spec.cluster.workers or CPU_COUNT, sum(each.size() for each in self.inputs)
+        slow = sum(file.size for each in self.inputs for file in each.files if file.format in IN_PYTHON)
+        in_python = size if any(each.step.holds_gil for each in self.planned) else slow // 4
+        many = workers > _MAX_THREADS and size > workers * reading.GROUP_BYTES
+        libraries = {each.llm.llm.library() for each in self.planned if each.llm} - {None}
+        neural = libraries or any(each.step.uses_gpu() for each in self.planned)
+        # vLLM starts processes of its own, which must not be forked from among our threads or outlive the run.
+        model_workers = "vllm" in libraries or bool(neural and visible_gpus())
+        return Executor(workers, (workers > 1 and in_python > _PROCESS_BYTES) or many, progress, model_workers)
+
+    def process(self, executor: Executor, progress: Progress) -> Processed:
+        """Read, and go through the stages. The work folder must be claimed."""
+        pipeline, store = self.pipeline, self.store
+        parsed = reading.read(pipeline, self.inputs, store, executor)
+        for name, found in parsed.items():
+            if count := sum(batch.rejected for batch in found):
+                progress.note(f"{name}: set aside {count:,} record(s), first {reading.first_rejected(store, found)}")
+        shards = reading.shards_of(batch for each in self.sources for batch in parsed[each.name])
+        against = {name: reading.shards_of(parsed[each.name]) for name, each in self.against.items()}
+        stages = Stages(store, executor, against)
+        for planned_step in self.planned:
+            self._check_found(planned_step, parsed)
+        planned = [self._with_lookup(each, stages) for each in self.planned]
+        fields = reading.found_fields(store, reading.declared_fields(self.sources), shards)
+        layout = check.lay_out(planned, check.check_columns(pipeline, self.steps, fields), fields)
+
+        ledger, results = Ledger(planned), list[StageResult]()
+        for stage in layout.stages:
+            results = stages.run(stage, shards, results)
+            ledger.add(results)
+            shards = [result.shard for result in results]
+        return Processed(stages, parsed, layout, ledger, results)
+
+    @contextmanager
+    def processed(self, progress: Progress) -> Iterator[Processed]:
+        """The documents, without publishing anything."""
+        with self.store.claimed(), self.executor(progress) as executor:
+            yield self.process(executor, progress)
+
+    def _check_found(self, planned: Planned, parsed: dict[str, list[reading.Parsed]]) -> None:
+        """Refuse what would let a step pass everything without a sign."""
+        step, against = planned.step, self.against.get(planned.step.name)
+        carried = step.carries().values() if isinstance(step, Corpus) else ()
+        needs_urls = "url" in (*step.reads, *(name for each in carried for name in each.meta.root_names()))
+        for inputs in (self.sources, [against] if against else []) if needs_urls else ():
+            if inputs and all("url" in batch.absent for each in inputs for batch in parsed[each.name]):
+                raise PipelineError(
+                    f"{planned.place}: this step needs URLs, and no record of '{inputs[0].name}' has one. "
+                    "Name their field with the source's `url:` option."
+                )
+        strict = against and isinstance(step, Lookup) and "max_rejected" not in against.source.model_fields_set
+        if against and strict and any(batch.rejected for batch in parsed[against.name]):
+            raise CurateError(
+                f"{planned.place}: an item cannot be read, and would not be looked for: "
+                f"{reading.first_rejected(self.store, parsed[against.name])}. "
+                f"Mend it, or set `{against.keys[-1]}.max_rejected`."
+            )
+
+    def _with_lookup(self, planned: Planned, stages: Stages) -> Planned:
+        """Hand a `Lookup` its documents, now that they are read."""
+        if not isinstance(step := planned.step, Lookup) or step.name not in self.against:
+            return planned
+        store, columns = self.store, dict.fromkeys(["id", "text", *self.against[step.name].source.columns], pl.String())
+        joined = cs.list().cast(pl.List(pl.String)).list.join("\n")  # such as the choices of a question
+        frames = (
+            conform(store.get(shard.documents).with_columns(joined), columns) for shard in stages.against[step.name]
+        )
+        table = store.put(pl.concat(frame.select(list(columns)) for frame in frames))
+        return replace(planned, step=step.given(str(store.root / table)), key=digest(planned.key, table))

@@ -1,0 +1,51 @@
+"""Exported models on a CPU. Each core takes texts of its own, and none is padded."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from curate.kernels.jit import Array
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use home
+
+EXACT, COARSE = "float32.onnx", "int8.onnx"
+
+_TOKENS_AT_ONCE = 256
+
+
+class Exported:
+    """The files that `export` wrote."""
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        self._exact, self._threads = open_session(folder / EXACT), threads
+        self._coarse = open_session(folder / COARSE) if (folder / COARSE).exists() else None
+
+    def __call__(self, ids: list[list[int]]) -> Array:
+        kinds = [(len(row), bool(self._coarse) and varied(row)) for row in ids]
+        order, calls = sorted(range(len(ids)), key=kinds.__getitem__, reverse=True), []
+        for (length, coarse), group in groupby(order, kinds.__getitem__):
+            rows = [ids[index] for index in group]
+            # In 8 bits, a batch would share its scales, and a text's vector depend on its neighbours.
+            session, size = (self._coarse, 1) if coarse else (self._exact, max(_TOKENS_AT_ONCE // length, 1))
+            calls += [(session, rows[start : start + size]) for start in range(0, len(rows), size)]
+        with ThreadPoolExecutor(self._threads) as pool:
+            results = pool.map(lambda call: call[0].run(None, {"ids": call[1]})[0], calls)
+            return np.asarray(np.concatenate(list(results))[np.argsort(order)])
+
+
+def varied(ids: list[int]) -> bool:
+    """Whether a text has enough different tokens for the rounding errors of 8 bits to average out."""
+    return len(set(ids)) > 40
+
+
+def open_session(file: Path) -> Any:
+    """A model that computes on the thread that calls it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,76 @@
+"""Every shipped pipeline runs. Published models are replaced by stand-ins of the same architecture."""
+
+import re
+
+import pytest
+import stand_ins
+from fake_llm import paraphrase, passage
+from helpers import SAMPLE, read_jsonl
+
+import curate
+from curate.engine.pipeline import SHIPPED, shipped_pipelines
+
+WEB, GOOD, JUNK = SAMPLE / "data/web.jsonl", SAMPLE / "examples/good.jsonl", SAMPLE / "examples/junk.jsonl"
+TESTED = set()
+
+
+def covers(*names):
+    TESTED.update(names)
+    return pytest.mark.parametrize("name", names)
+
+
+@pytest.fixture
+def options(project, llm, tokenizer, name):
+    """What swaps the models of a shipped pipeline."""
+    settings = {"llm.server": llm.url, "tokenizer": tokenizer}
+    for number, step in enumerate(re.split(r"\n  - ", (SHIPPED / f"{name}.yaml").read_text())[1:]):
+        if "hf://" in step:
+            curate.train(GOOD, JUNK, "dclm.bin")
+            settings[f"steps.{number}.model"] = "dclm.bin"
+        elif step.startswith("classifier"):
+            folder = project.folder / f"bert{number}"
+            settings[f"steps.{number}.model"] = stand_ins.bert_classifier(folder, 2.5, number, num_labels=1)
+        elif step.startswith("rewrite"):
+            settings[f"steps.{number}.model"] = llm.model
+    return {"set": settings, "input": WEB}
+
+
+def test_all_are_covered():
+    assert set(shipped_pipelines()) == TESTED
+
+
+@covers("dedup", "fineweb")
+def test_those_without_models_run_as_they_are(project, name):
+    result = project.cli("run", name, "--input", str(WEB), "--output", "out")
+    assert result.returncode == 0 and 0 < len(project.ids()) < 100
+
+
+@pytest.mark.slow
+@covers("dclm", "fineweb-edu", "nemotron-cc")
+def test_selection(project, name, options):
+    manifest = curate.run(name, output="out", **options)
+    documents = project.documents()
+    assert 0 < len(documents) < 100 and {"quality", "edu", "rank"} & set(manifest["scores"])
+    assert all(d.get("quality", 1) >= 0.018112 and d.get("edu", 3) > 2.5 for d in documents)
+
+
+@covers("rewire")
+def test_rewrite_train_and_rerun_asks_nothing_twice(project, llm, name, options):
+    llm.answer = lambda request: f"<plan>p</plan><result>{paraphrase(passage(request))}</result>"
+    with pytest.raises(curate.PipelineError, match=r"rewrites.bin does not exist.*curate train"):
+        curate.run(name, output="out", **options)
+    trained = curate.train(GOOD, name, "models/rewrites.bin", where="source = 'rewritten'", **options)
+    asked = len(llm.requests)
+    mixture = curate.run(name, output="out", **options)["mixture"][0]
+    assert asked == len(llm.requests) == len({page["text"] for page in read_jsonl(WEB)}) > trained.classes["cc"] > 40
+    assert mixture["web"]["planned"] == pytest.approx(1.5 * mixture["rewritten"]["planned"], abs=2)
+
+
+@covers("wrap", "recycle")
+def test_rewriting(project, llm, name, options):
+    good = read_jsonl(GOOD)[0]["text"]
+    llm.answer = lambda r: f"Question: Why?\nAnswer: {paraphrase(passage(r))}" if name == "wrap" else good
+    options["set"]["steps.rewrite.checks"] = {"max_new_numbers": "off", "max_ratio": "off"}
+    manifest = curate.run(name, output="out", **options)
+    assert {d["source"] for d in project.documents()} == {"web", "rewritten"}
+    assert manifest["counts"]["generated"] == 100 if name == "wrap" else 0 < manifest["counts"]["generated"] < 70
