@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from curate.engine import run as engine
-from curate.engine.pipeline import SHIPPED, load
+from curate.engine.pipeline import SHIPPED, load, storage_options
 from curate.engine.tasks import Progress
-from curate.errors import PipelineError
+from curate.errors import CurateError, PipelineError, public_url
+from curate.formats.folder import DatasetFolder
 from curate.formats.manifest import Manifest
+from curate.formats.verify import problems
 from curate.models.encoder import DEFAULT_ENCODER
 from curate.models.network import require_networks
 from curate.report.card import card
@@ -74,6 +76,14 @@ def train(
     examples = Examples(str(output), text, where, max_examples or (10_000 if distil else 200_000), options, progress)
     found = examples.read("DATA", data, label or distil) if data else examples.sides(good, bad)
     return classifiers.train(trainer, found, classes, Path(output), progress)
+
+
+def verify(dataset: PathLike, *, config: PathLike | None = None) -> Manifest:
+    """Check a dataset's checksums, counts and files, and return its manifest. Any fault is a `CurateError`."""
+    manifest = (folder := DatasetFolder(str(dataset), storage_options(config and str(config)))).dataset()  # type: ignore[arg-type]
+    if found := problems(folder, manifest):
+        raise CurateError("\n  ".join([f"{public_url(str(dataset))} has {len(found):,} fault(s):", *found]))
+    return manifest
 
 
 def init(file: PathLike = "pipeline.yaml") -> None:

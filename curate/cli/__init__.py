@@ -54,7 +54,12 @@ def _settings(_context: click.Context, _option: click.Parameter, settings: tuple
 def _pipeline_options(command: F) -> F:
     """Those that say which pipeline is meant."""
     for option in (
-        click.option("--input", metavar="DATA", multiple=True, help="A file, folder, glob or URL, for the one source."),
+        click.option(
+            "--input",
+            metavar="DATA",
+            multiple=True,
+            help="A file, folder, glob or URL; SOURCE=DATA if there are several.",
+        ),
         click.option(
             "--set", metavar="KEY=VALUE", multiple=True, callback=_settings, help="Such as steps.minhash.threshold=0.9."
         ),
@@ -115,6 +120,17 @@ def train(**options: Any) -> None:
     with display.Display() as progress:
         trained = api.train(**{key: value for key, value in options.items() if value is not None}, progress=progress)
     display.trained(options["output"], trained)
+
+
+@main.command()
+@click.argument("dataset")
+@click.option("--config", metavar="FILE", help="With the `storage` options, for a URL.")
+def verify(dataset: str, config: str | None) -> None:
+    """Check a dataset's checksums, counts and files."""
+    from curate import api
+    from curate.report import tables
+
+    click.echo(f"Whole: {tables.size(api.verify(dataset, config=config))}.")
 
 
 @main.command()

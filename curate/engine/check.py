@@ -13,9 +13,11 @@ from curate.engine.pipeline import Pipeline
 from curate.engine.planned import Planned, Stage
 from curate.engine.store import digest
 from curate.errors import PipelineError, suggest
+from curate.formats.tokens import TokenFormat
 from curate.kernels.code import code_hash
 from curate.mix.steps import Inventory
-from curate.models.tokenizer import tokenizer_file
+from curate.models.files import loaded
+from curate.models.tokenizer import Tokenizer, configured_eos, tokenizer_file
 from curate.sources.earlier import ORIGINAL_SOURCE
 from curate.sources.source import BASE_COLUMNS
 from curate.steps.base import FIELDS, Asks, Corpus, Cut, Edit, Generate, Step
@@ -47,23 +49,39 @@ class Layout:
     scores: list[str]
 
 
-def all_steps(pipeline: Pipeline) -> Steps:
+def token_format(pipeline: Pipeline) -> TokenFormat | None:
+    """How the output is written, if as ids."""
+    spec = pipeline.spec
+    if spec.output.format != "megatron" and spec.output.format != "nanotron":
+        return None
+    with pipeline.at("tokenizer"):
+        if not spec.tokenizer:
+            raise PipelineError(f"the format {spec.output.format} holds token ids. Name your model's tokenizer here.")
+        tokenizer = loaded(Tokenizer, tokenizer_file(spec.tokenizer))
+        ends = tokenizer.boundaries(spec.output.eos_token or configured_eos(spec.tokenizer))
+    return TokenFormat(spec.output.format, pipeline.record()["tokenizer"], tokenizer.vocabulary, *ends)
+
+
+def all_steps(pipeline: Pipeline, fields: Fields, tokens: TokenFormat | None) -> Steps:
     """The pipeline's steps, then those that counting tokens and mixing need."""
     spec, steps = pipeline.spec, list(pipeline.steps)
     if spec.tokenizer or spec.mix or any(step.uses_tokens() for _, step in steps):
         with pipeline.at("tokenizer"):
-            count = CountTokens.model_construct(tokenizer=tokenizer_file(spec.tokenizer or DEFAULT_TOKENIZER))
-            count.check()
+            file = tokenizer_file(spec.tokenizer or DEFAULT_TOKENIZER)
+            (count := CountTokens.model_construct(tokenizer=file, keep_ids=bool(tokens))).check()
         steps = [(keys, step.counting_with(count) if step.uses_tokens() else step) for keys, step in steps]
         steps += [(("tokenizer",), count)] * bool(spec.tokenizer or spec.mix)
     if spec.mix:
-        sources = [*spec.sources, *(step.name for _, step in steps if isinstance(step, Generate))]
-        domains = list(dict.fromkeys([*spec.mix.domains, *sources]))
-        for keys, weights in spec.mix.all_weights():
-            for name in weights.keys() - domains:
-                with pipeline.at("mix", *keys, name):
+        domains = [*spec.mix.domains, *spec.sources, *(step.name for _, step in steps if isinstance(step, Generate))]
+        for keys, name in spec.mix.named_domains() if "" not in domains else ():  # or values name them
+            if name not in domains:
+                with pipeline.at("mix", *keys):
                     raise PipelineError(f"no source or domain is named '{name}'. {suggest(name, domains)}")
-        steps.append((("mix",), Inventory(conditions_by_domain=spec.mix.domains, domains=domains)))
+        if spec.mix.domains and spec.output.split_by == "source":
+            with pipeline.at("output", "split_by"):
+                raise PipelineError("with `mix.domains`, the folders are those of the domains. Write `domain`.")
+        added = tokens.added if tokens else 0
+        steps.append((("mix",), Inventory(mix=spec.mix, added_tokens=added, has_parents="parent" in fields.scores)))
     return steps
 
 
@@ -73,7 +91,7 @@ def prepare(pipeline: Pipeline, steps: Steps) -> list[Planned]:
     for keys, step in steps:
         with pipeline.at(*keys):
             step.check()
-            llm = Model.of(step, pipeline.spec.llm, pipeline.spec.work) if isinstance(step, Asks) else None
+            llm = Model.of(step, pipeline.spec.llm, pipeline.work) if isinstance(step, Asks) else None
             planned.append(_planned(step, pipeline.place(*keys), llm))
     return planned
 
@@ -111,7 +129,7 @@ def check_columns(pipeline: Pipeline, steps: Steps, fields: Fields) -> list[Sche
     for keys, step in steps:
         conditions = {(key,): sql for key, sql in step.conditions().items()}
         if isinstance(step, Inventory):
-            conditions = {("domains", name): sql for name, sql in step.conditions_by_domain.items()}  # type: ignore[misc]
+            conditions = {("domains", name): sql for name, sql in step.mix.domains.items() if name}  # type: ignore[misc]
         for inner, sql in conditions.items():
             with pipeline.at(*keys, *inner):
                 check_expressions([expression(sql)], schema, boolean=True)

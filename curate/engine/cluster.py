@@ -90,7 +90,7 @@ class Executor:
         model: bool = False,
     ) -> list[R]:
         """A stage whose tasks run only if the store has no result under their key. Without a name, it is not shown."""
-        results = {index: result for index, key in enumerate(keys) if (result := store.recall(key, kind))}
+        results = store.recall_all(keys, kind)
         todo = [index for index in range(len(keys)) if index not in results]
         left = [sizes[index] for index in todo]
         stored = 1 - (sum(left) + len(left)) / (sum(sizes) + len(sizes))

@@ -14,6 +14,7 @@ Schema = Mapping[str, pl.DataType]
 HIDDEN: Schema = {
     "_key": pl.UInt64(),  # which record of which file of which source
     "_parent": pl.UInt64(),  # the `_key` of the document that this one rewrites, or 0
+    "_root": pl.UInt64(),  # the hash of the text as it was read; for a rewrite, its parent's `_root`
     "_hash": pl.UInt64(),  # of the text as it is now
     "_copies": pl.Int64(),  # how many documents this one stands for, after deduplication; 0 in `against`
     "_ancestors": pl.String(),  # the texts that a rewrite was made from
@@ -45,7 +46,7 @@ class Documents:
         frame = store.get(shard.documents).with_row_index("doc")
         frame = frame.with_columns(source=pl.lit(shard.source), _copies=pl.lit(1, pl.Int64))
         if "_parent" not in frame:
-            frame = frame.with_columns(_parent=pl.lit(0, pl.UInt64))
+            frame = frame.with_columns(_parent=pl.lit(0, pl.UInt64), _root="_hash")
         state = store.get(shard.state) if shard.state else pl.DataFrame()
         self._state = dict.fromkeys(state.columns)
         self.frame = conform(frame.with_columns(state), {**schema, **HIDDEN})

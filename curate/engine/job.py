@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
@@ -15,10 +14,12 @@ from curate.engine.pipeline import Pipeline
 from curate.engine.planned import Planned
 from curate.engine.stage import StageResult
 from curate.engine.stages import Stages
-from curate.engine.store import Store, digest
+from curate.engine.store import Store, Stored, digest
 from curate.engine.tasks import Progress
-from curate.errors import CurateError, PipelineError
+from curate.errors import CurateError, PipelineError, public_url
+from curate.formats.tokens import TokenFormat
 from curate.models.gpus import visible_gpus
+from curate.sources.files import inside
 from curate.sources.read import IN_PYTHON
 from curate.sources.records import conform
 from curate.steps.base import Corpus, Lookup
@@ -48,19 +49,23 @@ class Job:
     against: dict[str, reading.Input]
     steps: check.Steps
     planned: list[Planned]
+    token_format: TokenFormat | None
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Job":
         """Check it."""
-        if Path(pipeline.spec.work).resolve().is_relative_to(Path(pipeline.spec.output.path).resolve()):
+        if inside(pipeline.spec.work, pipeline.spec.output.path):
             with pipeline.at("output"):
-                raise PipelineError(f"it holds the work folder, {pipeline.spec.work}. Choose another output or `work`.")
-        (sources, against), steps = reading.find_inputs(pipeline), check.all_steps(pipeline)
-        check.check_columns(pipeline, steps, reading.declared_fields(sources))
+                raise PipelineError(
+                    f"it holds the work folder, {public_url(pipeline.spec.work)}. Choose another output or `work`."
+                )
+        (sources, against), tokens = reading.find_inputs(pipeline), check.token_format(pipeline)
+        steps = check.all_steps(pipeline, fields := reading.declared_fields(sources), tokens)
+        check.check_columns(pipeline, steps, fields)
         for _, step in steps:
             if earlier := against.get(step.name):
                 check.check_against(pipeline, earlier.keys, step, reading.declared_fields([earlier]))
-        return cls(pipeline, Store(pipeline.spec.work), sources, against, steps, check.prepare(pipeline, steps))
+        return cls(pipeline, Store.of(pipeline.work), sources, against, steps, check.prepare(pipeline, steps), tokens)
 
     @property
     def inputs(self) -> list[reading.Input]:
@@ -71,7 +76,7 @@ class Job:
         """All that the dataset depends on, besides our code."""
         options = self.pipeline.spec.model_dump(include={"sources", "mix", "output", "seed"})
         files = [(each.identity(each.files), each.skipped) for each in self.inputs]
-        return [self.pipeline.record(), options, [each.identity() for each in self.planned], files]
+        return [self.pipeline.record(), options, self.token_format, [each.identity() for each in self.planned], files]
 
     def executor(self, progress: Progress) -> Executor:
         """With threads or processes, whichever suits the work."""
@@ -94,13 +99,13 @@ class Job:
         for name, found in parsed.items():
             if count := sum(batch.rejected for batch in found):
                 progress.note(f"{name}: set aside {count:,} record(s), first {reading.first_rejected(store, found)}")
-        shards = reading.shards_of(batch for each in self.sources for batch in parsed[each.name])
+        shards = reading.shards_of(batches := [batch for each in self.sources for batch in parsed[each.name]])
         against = {name: reading.shards_of(parsed[each.name]) for name, each in self.against.items()}
         stages = Stages(store, executor, against)
         for planned_step in self.planned:
             self._check_found(planned_step, parsed)
         planned = [self._with_lookup(each, stages) for each in self.planned]
-        fields = reading.found_fields(store, reading.declared_fields(self.sources), shards)
+        fields = reading.found_fields(store, reading.declared_fields(self.sources), batches)
         layout = check.lay_out(planned, check.check_columns(pipeline, self.steps, fields), fields)
 
         ledger, results = Ledger(planned), list[StageResult]()
@@ -145,4 +150,4 @@ class Job:
             conform(store.get(shard.documents).with_columns(joined), columns) for shard in stages.against[step.name]
         )
         table = store.put(pl.concat(frame.select(list(columns)) for frame in frames))
-        return replace(planned, step=step.given(str(store.root / table)), key=digest(planned.key, table))
+        return replace(planned, step=step.given(Stored(store, table)), key=digest(planned.key, table))

@@ -1,27 +1,13 @@
-"""Accounting for every document, and the manifest that says so."""
+"""Accounting for every document."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from curate.engine.check import DEFAULT_TOKENIZER, Layout
-from curate.engine.pipeline import Pipeline
 from curate.engine.planned import Planned
-from curate.engine.reading import Input, Parsed
 from curate.engine.stage import StageResult
-from curate.engine.store import digest
-from curate.engine.writing import WrittenShard
 from curate.errors import CurateError
-from curate.formats.manifest import FORMAT_VERSION, Manifest
-from curate.mix.plan import Plan
-from curate.sources.source import BASE_COLUMNS
-from curate.steps.base import Asks, Generate
-
-_LIBRARIES = ("curate", "polars", "pyarrow", "numba", "numpy", "tokenizers", "fastokens", "isal")
-_MODEL_LIBRARIES = ("torch", "transformers", "onnxruntime", "sentence-transformers", "vllm")
+from curate.steps.base import Asks
 
 
 class Ledger:
@@ -66,7 +52,8 @@ class Ledger:
         sums = {each.step.name: sum(self._tallies[each.step.name].values(), Counter[str]()) for each in self._planned}
         return {name: reasons for name, tally in sums.items() if (reasons := _reasons(tally, "dropped"))}
 
-    def _spending(self, step: Asks) -> dict[str, Any]:
+    def spending(self, step: Asks) -> dict[str, Any]:
+        """By style: what its replies cost, and what came of them."""
         tally, spent = sum(self._tallies[step.name].values(), Counter[str]()), {}
         for prompt in step.prompts():
             if tally[f"llm {prompt.name} documents"]:
@@ -75,65 +62,6 @@ class Ledger:
                 }
                 spent[prompt.name] = counts | {"failed": _reasons(tally, f"llm {prompt.name} failed")}
         return spent
-
-    def manifest(
-        self,
-        pipeline: Pipeline,
-        layout: Layout,
-        inputs: list[Input],
-        against: dict[str, Input],
-        parsed: dict[str, list[Parsed]],
-        results: Sequence[StageResult],
-        mixture: Plan | None,
-        written: list[WrittenShard],
-    ) -> Manifest:
-        """The dataset's manifest. It holds nothing that differs between two runs on the same data."""
-        sources = {each.name: _source(each, parsed[each.name]) for each in inputs}
-        for each in self._planned:
-            if isinstance(each.step, Generate):
-                sources[each.step.name] = {"generated": self.total("generated", each.step.name)}
-        for name, source in sources.items():
-            source["kept"] = sum(result.kept for result in results if result.shard.source == name)
-        counts: dict[str, Any] = {
-            **{
-                key: sum(source.get(key, 0) for source in sources.values()) for key in ("read", "rejected", "generated")
-            },
-            "dropped": self.dropped(),
-            "kept": sum(result.kept for result in results),
-            "unselected": mixture.unselected if mixture else 0,
-            "repeats": mixture.repeats if mixture else 0,
-            "written": sum(shard.documents for shard in written),
-        }
-        _balance(counts)
-        spec, name = pipeline.spec, digest([shard.sha256 for shard in written])[:8]
-        digits = max(5, len(str(len(written))))
-        uses_models = any(each.step.uses_gpu() or each.llm for each in self._planned)
-        return {
-            "format_version": FORMAT_VERSION,
-            "shards": [
-                {
-                    "path": f"data/{name}-{number:0{digits}}{spec.output.suffix()}",
-                    **{key: getattr(shard, key) for key in ("documents", "tokens", "phase", "sha256")},
-                }
-                for number, shard in enumerate(written)
-            ],
-            "files": ["README.md", *["rejected.jsonl"] * bool(counts["rejected"])],
-            "columns": {column: str(kind) for column, kind in layout.published.items() if column not in BASE_COLUMNS},
-            "scores": layout.scores,
-            "counts": counts,
-            "lost_survivor": self.total("lost"),
-            "sources": sources,
-            "against": {name: _source(each, parsed[each.name]) for name, each in against.items()},
-            "steps": self.funnel(),
-            "llm": {each.step.name: self._spending(each.step) for each in self._planned if isinstance(each.step, Asks)},
-            "tokenizer": pipeline.record().get("tokenizer") or (DEFAULT_TOKENIZER if spec.mix else None),
-            "mixture": _mixture(mixture, written) if mixture else None,
-            "pipeline": pipeline.record(),
-            "models": {
-                each.step.name.replace("_tokens", "tokenizer"): m for each in self._planned if (m := _models(each))
-            },
-            "versions": _versions(_LIBRARIES + _MODEL_LIBRARIES * uses_models),
-        }
 
 
 def _reasons(tally: Counter[str], verdict: str) -> dict[str, int]:
@@ -155,55 +83,3 @@ def _entry(tally: Counter[str]) -> dict[str, Any]:
     return {"reached": tally["reached"], "kept": tally["reached"] - sum(dropped.values())} | {
         k: v for k, v in rest.items() if v
     }
-
-
-def _source(each: Input, parsed: list[Parsed]) -> dict[str, Any]:
-    return {
-        "files": len(each.files),
-        "skipped_files": len(each.skipped),
-        "fingerprint": digest([batch.shard.documents for batch in parsed if batch.shard]),
-        "read": sum(batch.documents + batch.rejected for batch in parsed),
-        "rejected": sum(batch.rejected for batch in parsed),
-    }
-
-
-def _balance(counts: dict[str, Any]) -> None:
-    dropped = sum(count for reasons in counts["dropped"].values() for count in reasons.values())
-    if (
-        counts["read"] + counts["generated"] != counts["rejected"] + dropped + counts["kept"]
-        or counts["written"] != counts["kept"] - counts["unselected"] + counts["repeats"]
-    ):
-        raise AssertionError(f"documents are unaccounted for, which is a bug in curate: {counts}")
-
-
-def _mixture(plan: Plan, written: list[WrittenShard]) -> list[dict[str, Any]]:
-    phases = []
-    for phase, budget in enumerate(plan.budgets):
-        entries = {}
-        for number, (name, available) in enumerate(plan.available.items()):
-            found = [shard.domains[number] for shard in written if shard.phase == phase and number in shard.domains]
-            documents, tokens = (sum(pair[i] for pair in found) for i in (0, 1))
-            if name in budget:
-                epochs = round(tokens / available, 4)
-                entries[name] = {"planned": budget[name], "tokens": tokens, "documents": documents, "epochs": epochs}
-        phases.append(entries)
-    return phases
-
-
-def _models(each: Planned) -> dict[str, str]:
-    """What identifies each file and model that a step names."""
-    options, identity = dict(each.step), each.step.identity()
-    found = {
-        n: identity[n]
-        for n in identity
-        if isinstance(options.get(n), str) and (n == "model" or os.path.isabs(options[n]))
-    }
-    return found | ({"model": each.llm.replies.identity} if each.llm else {})
-
-
-def _versions(names: Sequence[str]) -> dict[str, str]:
-    found = {}
-    for name in names:
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return {"curate": "unknown"} | found

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from curate.engine.replies import Replies
 from curate.errors import PipelineError, require
+from curate.formats.storage import Folder
 from curate.models.files import content_hash, loaded, locate, read_config
 from curate.models.llm import Backend
 from curate.models.llm.endpoint import Endpoint, Served, Unavailable, checked_url
@@ -103,7 +104,7 @@ class Model:
     tokenizer: str | None
 
     @classmethod
-    def of(cls, step: Asks, llm: Llm, work: str) -> Self:
+    def of(cls, step: Asks, llm: Llm, work: Folder) -> Self:
         """Where replies are stored, a run may need no back end; so one that is missing fails it only when asked."""
         replies = Replies(work, content_hash(step.model) if os.path.isabs(step.model) else step.model)
         try:

@@ -14,10 +14,11 @@ from curate.engine.document import Block, Keys, expanded, given, merge, place_of
 from curate.engine.llm import Llm
 from curate.errors import PipelineError, suggest
 from curate.formats.shards import Output
+from curate.formats.storage import Folder, open_folder
 from curate.mix.options import Mix
 from curate.sources.source import Source
 from curate.steps.base import Generate, Step
-from curate.steps.options import LocalFolder, ModelName, OptionError, Options, Seed, absolute
+from curate.steps.options import Location, ModelName, OptionError, Options, Seed, absolute
 from curate.steps.registry import find_step
 
 M = TypeVar("M", bound=Options)
@@ -36,11 +37,11 @@ class Cluster(Options):
 class Config(Options):
     """Where a pipeline runs. Only these keys may hold credentials, and none of them reaches a dataset."""
 
-    work: LocalFolder
-    """The work folder. Default: `.curate` beside the pipeline file."""
+    work: Location
+    """The work folder: a path, or an object store's URL. Default: `.curate` beside the pipeline file."""
     cluster: Cluster = Cluster()
     storage: dict[str, Any] = {}
-    """fsspec options for the sources' URLs."""
+    """fsspec options for the URLs of sources, work folder and output."""
     llm: Llm = Llm()
 
 
@@ -68,6 +69,11 @@ class Pipeline:
     """By a step's name: the documents that it compares with."""
     file: str
     tree: Block
+
+    @property
+    def work(self) -> Folder:
+        """The work folder."""
+        return open_folder(self.spec.work, self.spec.storage)
 
     def place(self, *keys: str | int) -> str:
         """`file:line: a.b.c`, to start a message with."""
@@ -120,11 +126,17 @@ def load(
             hint = "It belongs in the pipeline file." if key in Spec.model_fields else suggest(key, Config.model_fields)
             raise PipelineError(f"{over.places[key]}: a config file says only where to run; '{key}' does not. {hint}")
         merge(tree, over)
-    if inputs:
-        names = list(tree["sources"]) if isinstance(tree.get("sources"), dict) else ["input"]
-        if len(names) > 1:
-            raise PipelineError(f"--input is for one source, and {file} has more. Use --set sources.NAME.path=...")
-        set_value(tree, f"sources.{(names or ['input'])[0]}.path", list(inputs), "--input")
+    names = list(tree["sources"]) if isinstance(tree.get("sources"), dict) and tree["sources"] else ["input"]
+    paths: dict[str, list[str]] = {}
+    for each in inputs:
+        name, _, path = each.partition("=")
+        if not (named := name in names and path) and len(names) > 1:
+            raise PipelineError(
+                f"--input must name one of the sources, as in {names[0]}=DATA. They are: {', '.join(names)}."
+            )
+        paths.setdefault(name if named else names[0], []).append(path if named else each)
+    for name in paths:
+        set_value(tree, f"sources.{name}.path", paths[name], "--input")
     if output:
         set_value(tree, "output.path", output, "--output")
     if before and "output" not in tree:  # nothing is written there
@@ -149,6 +161,12 @@ def load(
             here: Keys = (*keys, field.alias or "against")
             against[step.name] = here, _validate(Source, dict(step)["against"], tree, here, file)
     return Pipeline(spec, steps, against, file, tree)
+
+
+def storage_options(config: str | None) -> dict[str, Any]:
+    """Those in a config or pipeline file."""
+    tree = read_yaml(config, os.path.dirname(os.path.abspath(config))) if config else Block()
+    return dict(expanded(tree.get("storage")) or {})
 
 
 def _names(value: Any, path: str) -> bool:

@@ -36,6 +36,8 @@ class Parsed(BaseModel):
     """One batch of a source."""
 
     shard: Shard | None
+    blank: str | None
+    """An empty table with its columns."""
     documents: int
     rejected: int
     rejected_table: str | None
@@ -94,10 +96,9 @@ def declared_fields(inputs: list[Input]) -> Fields:
     return Fields(dict.fromkeys(names, pl.Unknown()), frozenset(scores))
 
 
-def found_fields(store: Store, declared: Fields, shards: list[Shard]) -> Fields:
+def found_fields(store: Store, declared: Fields, found: Iterable[Parsed]) -> Fields:
     """The same columns with the types that hold their values in all shards."""
-    schemas = (store.gather([(shard.documents, slice(0))]).schema for shard in shards if declared.types)
-    types = common_schema(schemas)
+    types = common_schema(store.get(name).schema for name in dict.fromkeys(batch.blank for batch in found) if name)
     known = {name: types.get(name, pl.Null()) for name in declared.types}
     return Fields(known, declared.scores)
 
@@ -107,7 +108,7 @@ def read(pipeline: Pipeline, inputs: list[Input], store: Store, executor: Execut
     groups = [(each, files) for each in inputs for files in _groups(each.files)]
     keys = [digest(code_hash(__name__), each.identity(files)) for each, files in groups]
     sizes = [sum(file.size for file in files) for _, files in groups]
-    results = {index: result for index, key in enumerate(keys) if (result := store.recall(key, _GroupResult))}
+    results = store.recall_all(keys, _GroupResult)
     left = sum(size for index, size in enumerate(sizes) if index not in results)
     jobs = []
     for index, (each, files) in enumerate(groups):
@@ -166,6 +167,7 @@ def _read_group(
             shard=Shard(source=each.name, place=place, documents=store.put(documents), size=size)
             if len(documents)
             else None,
+            blank=store.put(documents.clear()) if len(documents) else None,
             documents=len(documents),
             rejected=len(rejected),
             rejected_table=store.put(rejected) if len(rejected) else None,

@@ -29,8 +29,9 @@ _SAMPLES = 64  # for each part of a sorted table, to place its borders
 
 class _Scattered(NamedTuple):
     file: str
-    offsets: Array
-    row_bytes: float
+    marks: Array
+    """Where each bucket starts, as `Store.gather` takes it."""
+    sizes: Array
 
 
 @dataclass(frozen=True)
@@ -95,20 +96,20 @@ class Parts:
             stride //= FAN
         parts = []
         for first, files in scattered.items():
-            sizes = np.sum([np.diff(file.offsets) * file.row_bytes for file in files], axis=0)[: buckets - first]
+            sizes = np.sum([file.sizes for file in files], axis=0)[: buckets - first]
             spans = runs(sizes) if merge else [(bucket, bucket + 1) for bucket in range(len(sizes))]
             parts += [self._slices(files, *span) for span in spans]
         return self._with(parts).map(lambda part: part.drop("_bucket"))
 
     def _merged(self, files: list[_Scattered], bucket: int) -> list[Part]:
         """One coarse bucket, as parts of bounded size."""
-        sizes = [(file.offsets[bucket + 1] - file.offsets[bucket]) * file.row_bytes for file in files]
+        sizes = [file.sizes[bucket] for file in files]
         return [self._slices(files[start:end], bucket, bucket + 1) for start, end in runs(sizes)]
 
     def _slices(self, files: list[_Scattered], start: int, end: int) -> Part:
-        holding = [file for file in files if file.offsets[end] > file.offsets[start]] or files[:1]
-        spans = np.array([file.offsets[[start, end]] for file in holding])
-        return partial(_gather, self.store, [file.file for file in holding], spans)
+        holding = [file for file in files if file.sizes[start:end].any()] or files[:1]
+        spans = np.array([file.marks[[start, end]] for file in holding])
+        return partial(self.store.gather, [file.file for file in holding], spans)
 
     def stored(self) -> "Parts":
         """The same rows, computed once."""
@@ -133,8 +134,9 @@ class ShardRows(Parts):
             other = self._with(partial(self.store.get, name) for name in names)
         return self.map(_joined, self.by_shard(other).parts)
 
-    def by_shard(self, other: Parts) -> Parts:
+    def by_shard(self, other: Table) -> Parts:
         """The rows of a table that has `doc`, in a part for each shard."""
+        assert isinstance(other, Parts)
         if len(self.parts) == len(other.parts) == 1:
             return other
         return other.scatter(lambda part: part["doc"].to_numpy() // SHARD_ROWS, len(self.parts))
@@ -165,13 +167,9 @@ def _save(store: Store, part: Part) -> str:
 def _scatter(store: Store, part: Part, first: int, stride: int, fan: int) -> _Scattered:
     frame = part()
     buckets = ((frame["_bucket"].to_numpy() - first) // stride).astype(np.uint16)
-    file = store.put(frame[np.argsort(buckets, kind="stable")], SCRATCH)
-    offsets = np.concatenate([[0], np.cumsum(np.bincount(buckets, minlength=fan))])
-    return _Scattered(file, offsets, (store.root / file).stat().st_size / max(len(frame), 1))
-
-
-def _gather(store: Store, files: list[str], spans: Array) -> pl.DataFrame:
-    return store.gather((file, slice(*span)) for file, span in zip(files, spans.tolist(), strict=True))
+    counts = np.bincount(buckets, minlength=fan)
+    file, marks, size = store.put_pieces(frame[np.argsort(buckets, kind="stable")], counts)
+    return _Scattered(file, marks, (counts * (size / max(len(frame), 1))).astype(np.float32))
 
 
 def runs(sizes: Iterable[float]) -> list[tuple[int, int]]:

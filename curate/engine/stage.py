@@ -193,6 +193,7 @@ class _Work:
             parent="id",
             _ancestors=pl.concat_str("text", "_ancestors", separator="\n", ignore_nulls=True),
             _parent="_key",
+            _root="_root",
             _key=combine(parents["_key"].to_numpy(), hash_texts(*utf8(labels))),
             _hash=hash_texts(*utf8(made["text"])),
         )

@@ -3,35 +3,88 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
-from pathlib import Path
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from curate.engine.cluster import Executor
 from curate.engine.documents import KEPT, Documents, Schema, Shard
+from curate.engine.planned import Planned
 from curate.engine.shuffle import Part, ShardRows
 from curate.engine.stage import StageResult
 from curate.engine.store import Store
-from curate.formats.folder import sync
+from curate.engine.values import Values
 from curate.formats.shards import SIZE, Output
-from curate.mix.plan import Plan
+from curate.formats.storage import Folder
+from curate.formats.tokens import TokenFormat
+from curate.mix.plan import Placed, Slot
+from curate.steps.arrays import list_arrays
 from curate.steps.tokens import TOKENS
 
 
 class WrittenShard(NamedTuple):
     """A shard in the staging folder, as counted from the rows that went into it."""
 
-    file: Path
-    phase: int
+    name: str
+    slot: Slot
     documents: int
     tokens: int | None
-    sha256: str
+    checksums: dict[str, str]
+    """Of each of its files, by their endings."""
     domains: dict[int, tuple[int, int]]
     """Documents and tokens."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """How documents become a shard's files."""
+
+    store: Store
+    output: Output
+    staging: Folder
+    schema: Schema
+    """The published columns and, if they were counted, the tokens."""
+    tokens: tuple[TokenFormat, Planned] | None
+    """For shards of ids: their format, and the measure that has stored them."""
+
+    def kept(self, shard: Shard) -> pl.DataFrame:
+        """What is written of a shard's kept documents."""
+        rows = Documents(self.store, shard, self.schema).frame.filter(KEPT)
+        if not self.tokens:
+            return rows.select("doc", *self.schema)
+        ids = Values(self.store, shard.place, []).of(self.tokens[1], rows)[0]["0"]
+        return rows.select("doc", SIZE, pl.col(TOKENS) + self.tokens[0].added).with_columns(ids=ids)
+
+    def write(self, part: Part, name: str, slot: Slot) -> WrittenShard | None:
+        """One shard, unless there is no document for it. Rows with a `_position` are put in that order."""
+        if not len(documents := part()):
+            return None
+        order = documents.select(pl.arg_sort_by("_position", "doc")).to_series() if "_position" in documents else None
+        with ExitStack() as stack:
+            files = {
+                suffix: stack.enter_context(self.staging.writing(name + suffix)) for suffix in self.output.suffixes()
+            }
+            if self.tokens:
+                (ids, offsets), rows = (
+                    list_arrays(documents["ids"]),
+                    np.arange(len(documents)) if order is None else order.to_numpy(),
+                )
+                self.tokens[0].write(ids, offsets[rows], offsets[rows + 1], list(files.values()))
+            else:
+                rows_in_order = documents if order is None else documents[order]
+                self.output.write(rows_in_order.select(c for c in self.schema if c != TOKENS), *files.values())
+            checksums = {
+                end: hashlib.file_digest(stack.enter_context(file.open("rb")), "sha256").hexdigest()
+                for end, file in files.items()
+            }
+        tokens = int(documents[TOKENS].sum()) if TOKENS in documents else None
+        sums = documents.group_by("_domain").agg(pl.len(), pl.sum(TOKENS)).rows() if "_domain" in documents else []
+        return WrittenShard(name, slot, len(documents), tokens, checksums, {row[0]: row[1:] for row in sums})
 
 
 @dataclass(frozen=True)
@@ -39,67 +92,51 @@ class Writer:
     """Writes a dataset's shards."""
 
     executor: Executor
-    store: Store
-    output: Output
-    staging: Path
-    schema: Schema
-    """The published columns and, if they were counted, the tokens."""
+    files: Files
+    results: Sequence[StageResult]
 
-    def in_order(self, results: Sequence[StageResult]) -> list[WrittenShard]:
+    def in_order(self) -> list[WrittenShard]:
         """Each kept document once. Shards are cut by size alone, so no text moves twice."""
+        split = self.files.output.split_by
+        groups = groupby(self.results, lambda result: result.shard.source if split else None)
+        cut = [(part, Slot(0, source)) for source, results in groups for part in self._even(list(results))]
+        return self._write("data", [part for part, _ in cut], [slot for _, slot in cut])
+
+    def placed(self, placed: Placed, name: str) -> list[WrittenShard]:
+        """Two passes: each shard's text goes to its place in the mixture, where it is put in order."""
+        if not placed.slots:
+            return []
+        rows = ShardRows.of(self.executor, self.files.store, [partial(self.files.kept, r.shard) for r in self.results])
+        copies = rows.map(_copies, rows.by_shard(placed.copies).parts)
+        return self._write(
+            name, copies.scatter(lambda part: part["_shard"].to_numpy(), len(placed.slots)).parts, placed.slots
+        )
+
+    def rejected(self, tables: Iterable[tuple[str, str]], name: str) -> None:
+        """List the records that were set aside, from each source's tables of them."""
+        with self.files.staging.writing(name) as file, file.open("wb") as stream:
+            for source, table in tables:
+                self.files.store.get(table).select(pl.lit(source).alias("source"), pl.all()).write_ndjson(stream)
+
+    def _even(self, results: list[StageResult]) -> list[Part]:
         starts = [0, *accumulate(result.kept_size for result in results)]
-        count = math.ceil(starts[-1] / self.output.shard_size)
+        count = math.ceil(starts[-1] / self.files.output.shard_size)
         pieces: list[list[tuple[Part, int]]] = [[] for _ in range(count)]
         size = math.ceil(starts[-1] / max(count, 1))
         for result, start in zip(results, starts, strict=False):
             for number in range(start // size, (start + result.kept_size - 1) // size + 1) if result.kept else ():
-                pieces[number].append((self._kept(result.shard), start - number * size))
-        return self._write([partial(_between, some, size) for some in pieces if some], [0] * count)
+                pieces[number].append((partial(self.files.kept, result.shard), start - number * size))
+        return [partial(_between, some, size, pl.col("size") if self.files.tokens else SIZE) for some in pieces if some]
 
-    def mixed(self, results: Sequence[StageResult], plan: Plan) -> list[WrittenShard]:
-        """Two passes: each shard's text goes to its place in the mixture, where it is put in order."""
-        rows = ShardRows.of(self.executor, self.store, [self._kept(result.shard) for result in results])
-        copies = rows.join(plan.copies).map(lambda part: part.drop_nulls("_shard"))
-        shards = copies.scatter(lambda part: part["_shard"].to_numpy(), len(plan.phase_of_shard))
-        return self._write(shards.map(lambda part: part.sort("_position", "doc")).parts, plan.phase_of_shard)
-
-    def rejected(self, tables: Iterable[tuple[str, str]]) -> Path:
-        """List the records that were set aside, from each source's tables of them."""
-        with (file := self.staging / "rejected.jsonl").open("wb") as stream:
-            for source, table in tables:
-                self.store.get(table).select(pl.lit(source).alias("source"), pl.all()).write_ndjson(stream)
-        sync(file)
-        return file
-
-    def _kept(self, shard: Shard) -> Part:
-        return partial(_kept, self.store, shard, self.schema)
-
-    def _write(self, parts: Sequence[Part], phases: list[int]) -> list[WrittenShard]:
-        columns = [name for name in self.schema if name != TOKENS]
-        tasks = [
-            partial(_write, part, columns, self.output, self.staging / f"{n}", phases[n])
-            for n, part in enumerate(parts)
-        ]
+    def _write(self, name: str, parts: Sequence[Part], slots: list[Slot]) -> list[WrittenShard]:
+        tasks = [partial(self.files.write, part, f"{name}-{n}", slots[n]) for n, part in enumerate(parts)]
         return [shard for shard in self.executor.map(tasks, [1] * len(tasks)) if shard]
 
 
-def _kept(store: Store, shard: Shard, schema: Schema) -> pl.DataFrame:
-    return Documents(store, shard, schema).frame.filter(KEPT).select("doc", *schema)
+def _copies(documents: pl.DataFrame, places: Part) -> pl.DataFrame:
+    return documents.join(places(), "doc", maintain_order="left")
 
 
-def _between(pieces: list[tuple[Part, int]], size: int) -> pl.DataFrame:
-    """The documents that start in the first `size` bytes, given where each piece starts."""
-    return pl.concat(load().filter((SIZE.cum_sum() - SIZE + start).is_between(0, size - 1)) for load, start in pieces)
-
-
-def _write(part: Part, columns: list[str], output: Output, file: Path, phase: int) -> WrittenShard | None:
-    documents = part()
-    if not len(documents):
-        return None
-    output.write(documents.select(columns), file)
-    with file.open("rb") as stream:
-        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-    sync(file)
-    tokens = int(documents[TOKENS].sum()) if TOKENS in documents else None
-    sums = documents.group_by("_domain").agg(pl.len(), pl.sum(TOKENS)).rows() if "_domain" in documents else []
-    return WrittenShard(file, phase, len(documents), tokens, sha256, {row[0]: row[1:] for row in sums})
+def _between(pieces: list[tuple[Part, int]], limit: int, size: pl.Expr) -> pl.DataFrame:
+    """The documents that start in the first `limit` bytes, given where each piece starts."""
+    return pl.concat(load().filter((size.cum_sum() - size + start).is_between(0, limit - 1)) for load, start in pieces)

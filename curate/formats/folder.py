@@ -4,125 +4,105 @@ New files are written out of sight, moved in, and committed by replacing the man
 move, a journal lists every file that is ours, so that after a crash they are told from a user's.
 """
 
-import fcntl
 import filecmp
 import json
-import os
+import posixpath
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from curate.errors import LockedError, PipelineError
+from curate.errors import PipelineError, public_url
+from curate.formats.locks import locked
 from curate.formats.manifest import MANIFEST, Manifest, dataset_files, parse_manifest
+from curate.formats.storage import Disk, open_folder
 
-_STAGING = ".curate-staging"
+_STAGING, _JOURNAL = ".curate-staging", "journal.json"
 _BYSTANDERS = {".DS_Store", "Thumbs.db"}  # what file managers leave in any folder that they show
-
-
-@contextmanager
-def locked(file: Path, what: str) -> Iterator[None]:
-    """Hold a lock that the system frees when this process dies."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("a") as handle:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            current = os.path.samestat(os.fstat(handle.fileno()), file.stat())
-        except (BlockingIOError, FileNotFoundError):
-            current = False
-        if not current:
-            raise LockedError(f"another run is using {what}. Try again when it has finished.")
-        yield
-
-
-def sync(path: Path) -> None:
-    """Wait until a file or folder is on the disk, so that a power cut cannot undo it."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class DatasetFolder:
     """Where a dataset is, or is to be."""
 
-    def __init__(self, path: str) -> None:
-        self.path = Path(path)
-        self.staging = self.path / _STAGING
-        self._journal = self.staging / "journal.json"
+    def __init__(self, location: str, storage: dict[str, Any]) -> None:
+        self.folder, self._name = open_folder(location, storage), public_url(location)
+        self.staging = self.folder / _STAGING
 
     def manifest(self) -> Manifest | None:
         """That of the dataset that is there now."""
-        file = self.path / MANIFEST
-        return parse_manifest(file.read_bytes(), str(file)) if file.is_file() else None
+        content = self.folder.read(MANIFEST)
+        return parse_manifest(content, f"{self._name}/{MANIFEST}") if content else None
 
-    def stamps(self) -> dict[str, str]:
+    def dataset(self) -> Manifest:
+        """The same, where there must be one."""
+        if not (manifest := self.manifest()):
+            raise PipelineError(f"{self._name} is not a dataset: it has no {MANIFEST} that curate can read.")
+        return manifest
+
+    def stamps(self, staged: bool = False) -> dict[str, str]:
         """Every file in the folder, with what changes when it does."""
-        found = ((file, file.lstat()) for file in self._files())
-        return {str(file.relative_to(self.path)): f"{s.st_size} {s.st_mtime_ns} {s.st_ino}" for file, s in found}
+        found = (
+            (name, entry) for name, entry in self.folder.files().items() if posixpath.basename(name) not in _BYSTANDERS
+        )
+        return {name: entry.stamp for name, entry in found if staged or not name.startswith(f"{_STAGING}/")}
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Lock the folder, which must hold only our files, and offer `staging` to write in."""
-        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        if not self.staging.exists():
+        path = Path(self.folder.location)
+        created = [path / _STAGING, *(each for each in (path, *path.parents) if not each.exists())]
+        if not self.staging.files():
             self._refuse_others()
-        with locked(self.staging / "lock", f"the output folder {self.path}"):
-            try:
-                self._refuse_others()
-                self._clear_staging(keep=("lock", self._journal.name))
-                yield
-            finally:
-                self._clear_staging(keep=(self._journal.name,))
-                for folder in (self.staging, *created):
-                    with suppress(OSError):
-                        folder.rmdir()
+        try:
+            with locked(self.staging, f"the output folder {self._name}") as self._confirm:
+                try:
+                    self._refuse_others()
+                    self._clear_staging()
+                    yield
+                finally:
+                    self._clear_staging()
+                    self.staging.remove(["lock"])
+        finally:
+            for each in created if isinstance(self.folder, Disk) else ():
+                with suppress(OSError):
+                    each.rmdir()
 
-    def publish(self, manifest: Manifest, staged: dict[str, Path]) -> None:
-        """Make these files, by their names in the manifest, the dataset."""
+    def publish(self, manifest: Manifest, staged: dict[str, str]) -> None:
+        """Make some files of `staging`, given by their names in the manifest, the dataset."""
         self._refuse_others()
-        staged = staged | {MANIFEST: self.stage(MANIFEST, json.dumps(manifest, indent=1) + "\n")}
-        ours = self._ours() | set(staged)
-        self.stage("journal.new", json.dumps(sorted(ours))).replace(self._journal)
-        (self.path / "data").mkdir(exist_ok=True)
-        for name in dataset_files(manifest):
-            if name == MANIFEST:
-                sync(self.path / "data")
-            target = self.path / name
-            if not (target.exists() and filecmp.cmp(staged[name], target, shallow=False)):
-                staged[name].replace(target)
-        sync(self.path)
-        for name in ours - set(staged):
-            (self.path / name).unlink(missing_ok=True)
-        self._journal.unlink()
+        self._confirm()
+        self.staging.write(MANIFEST, (json.dumps(manifest, indent=1) + "\n").encode())
+        ours = self._ours() | {*staged, MANIFEST}
+        self.staging.write(_JOURNAL, json.dumps(sorted(ours)).encode())
+        with ThreadPoolExecutor(1 if isinstance(self.folder, Disk) else 16) as pool:
+            list(pool.map(self._move_in, staged.values(), staged))
+        self.folder.settle(staged)
+        self._move_in(MANIFEST, MANIFEST)
+        self.folder.settle([MANIFEST])
+        self.folder.remove(ours - {*staged, MANIFEST})
+        self.staging.remove([_JOURNAL])
 
-    def stage(self, name: str, content: str) -> Path:
-        """Write a small file out of sight."""
-        (file := self.staging / name).write_text(content, "utf-8")
-        sync(file)
-        return file
-
-    def _files(self) -> Iterator[Path]:
-        for folder, folders, files in os.walk(self.path):
-            linked = [name for name in folders if Path(folder, name).is_symlink()]
-            yield from (Path(folder, name) for name in files + linked if name not in _BYSTANDERS)
+    def _move_in(self, staged: str, name: str) -> None:
+        """A file that is there already is left untouched, for the sake of tools that go by its time."""
+        folder, source = self.folder, f"{_STAGING}/{staged}"
+        if not (
+            isinstance(folder, Disk)
+            and folder.size(name)
+            and filecmp.cmp(folder.path(source), folder.path(name), False)
+        ):
+            folder.move(source, name)
 
     def _ours(self) -> set[str]:
-        manifest = self.manifest()
-        journal = json.loads(self._journal.read_bytes()) if self._journal.exists() else []
+        manifest, journal = self.manifest(), json.loads(self.staging.read(_JOURNAL) or "[]")
         return {*(dataset_files(manifest) if manifest else ()), *journal}
 
     def _refuse_others(self) -> None:
-        ours = self._ours()
-        for file in self._files():
-            name = str(file.relative_to(self.path))
-            if name not in ours and file.parent != self.staging:
-                raise PipelineError(
-                    f"the output folder {self.path} holds {name}, which curate did not write and will not "
-                    "touch. Choose a new or empty folder, or move that file."
-                )
+        if others := self.stamps().keys() - self._ours():
+            raise PipelineError(
+                f"the output folder {self._name} holds {min(others)}, which curate did not write and will not "
+                "touch. Choose a new or empty folder, or move that file."
+            )
 
-    def _clear_staging(self, keep: tuple[str, ...]) -> None:
-        for file in self.staging.iterdir():
-            if file.name not in keep:
-                file.unlink(missing_ok=True)
+    def _clear_staging(self) -> None:
+        self.staging.remove(name for name in self.staging.files() if name != _JOURNAL and not name.startswith("lock"))

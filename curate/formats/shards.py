@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from isal import igzip
 from pydantic import Field, model_validator
 
+from curate.formats.tokens import SUFFIXES
 from curate.steps.arrays import utf8
-from curate.steps.options import LocalFolder, OptionError, Options, Size
+from curate.steps.options import Location, OptionError, Options, Size
 
 _GROUP_BYTES = 16 << 20
 
@@ -24,12 +25,17 @@ SIZE = (pl.col("text").str.len_bytes().cast(pl.Int64) + pl.col("meta").str.len_b
 class Output(Options):
     """The dataset to write."""
 
-    path: LocalFolder
-    """A folder that is new, empty, or holds an earlier dataset to replace."""
-    format: Literal["parquet", "jsonl"] = "parquet"
+    path: Location
+    """A folder, or an object store's URL, that is new, empty, or holds an earlier dataset to replace."""
+    format: Literal["parquet", "jsonl", "megatron", "nanotron"] = "parquet"
+    """Text with all columns; or only token ids, for which the pipeline must name its `tokenizer`."""
     compression: Literal["zstd", "gzip", "none"] = "zstd"
     shard_size: Size = Field(128_000_000, le=1_000_000_000)
     """About how much `text` and `meta` go in a shard, before compression. A worker holds one in memory."""
+    split_by: Literal["domain", "source"] | None = None
+    """A folder of shards for each domain. Without `mix.domains`, those are the sources."""
+    eos_token: str | None = None
+    """What ends a document in shards of ids. Default: the tokenizer's own."""
     allow_empty: bool = False
     """Publish a dataset even if it has no documents."""
 
@@ -39,15 +45,18 @@ class Output(Options):
     def _is_folder(self) -> Self:
         if Path(self.path).exists() and not Path(self.path).is_dir():
             raise OptionError(f"{self.path} is a file. The output is a folder of shards.", "path")
+        unused = "compression" if self.format in SUFFIXES else "eos_token"
+        if unused in self.model_fields_set:
+            raise OptionError(f"it does not apply to the format {self.format}.", unused)
         return self
 
-    def suffix(self) -> str:
-        """The ending of a shard's name."""
+    def suffixes(self) -> tuple[str, ...]:
+        """The endings of a shard's files."""
         endings = {"zstd": ".jsonl.zst", "gzip": ".jsonl.gz", "none": ".jsonl"}
-        return ".parquet" if self.format == "parquet" else endings[self.compression]
+        return SUFFIXES.get(self.format) or (".parquet" if self.format == "parquet" else endings[self.compression],)
 
     def write(self, documents: pl.DataFrame, file: Path) -> None:
-        """Write a shard."""
+        """Write a shard of text."""
         if self.format == "parquet":
             self._write_parquet(documents, file)
         else:

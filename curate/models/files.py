@@ -122,9 +122,9 @@ def local_file(location: str) -> str:
     return str(copy)
 
 
-def loaded(load: Callable[..., T], model: str, *options: Hashable) -> T:
+def loaded(load: Callable[..., T], model: Hashable, *options: Hashable) -> T:
     """`load(model, *options)`, shared by a process's threads until a local model changes on disk."""
-    key, stamps = (load, model, options), _stamps(model) if os.path.isabs(model) else ()
+    key, stamps = (load, model, options), _stamps(model) if isinstance(model, str) and os.path.isabs(model) else ()
     with _loading:
         if key not in _loaded or _loaded[key][0] != stamps:
             _loaded[key] = stamps, load(model, *options)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from curate.errors import CurateError, public_url
-from curate.formats.manifest import MANIFEST, parse_manifest
+from curate.errors import CurateError, PipelineError, public_url
+from curate.formats.manifest import MANIFEST, all_shards, parse_manifest
 
 ORIGINAL_SOURCE = "original_source"
 
@@ -34,17 +34,18 @@ class Datasets:
 
     def lookup(self, path: str) -> tuple[bool, Earlier | None]:
         """Whether the file lies in a dataset and, if it is one of its shards, how to read it."""
-        folder = posixpath.dirname(path)
-        if posixpath.basename(folder) == "data":
-            folder = posixpath.dirname(folder)
-        elif posixpath.join(folder, MANIFEST) not in self._found:
-            return False, None
-        if folder not in self._shards:
-            self._shards[folder] = self._read(folder)
-        shards = self._shards[folder]
-        return shards is not None, (shards or {}).get(path)
+        parents = [parent := posixpath.dirname(path), parent := posixpath.dirname(parent), posixpath.dirname(parent)]
+        for depth, folder in enumerate(parents):
+            whole = posixpath.join(folder, MANIFEST) in self._found
+            if posixpath.basename(parents[depth - 1]) in ("data", "validation") if depth else whole:
+                if folder not in self._shards:
+                    self._shards[folder] = self._read(folder, whole)
+                if (shards := self._shards[folder]) is not None:
+                    return True, shards.get(path)
+        return False, None
 
-    def _read(self, folder: str) -> dict[str, Earlier] | None:
+    def _read(self, folder: str, whole: bool) -> dict[str, Earlier] | None:
+        """A dataset as a whole gives its training shards. Those for validation must be asked for by their folder."""
         path = posixpath.join(folder, MANIFEST)
         try:
             manifest = parse_manifest(self._files.cat_file(path), public_url(path))
@@ -52,9 +53,14 @@ class Datasets:
             return None
         if not manifest:
             return None
+        if manifest.get("token_format"):
+            raise PipelineError(
+                f"{public_url(folder)} holds only token ids. Read a dataset in Parquet or JSONL instead."
+            )
         earlier = Earlier(manifest["columns"], manifest["scores"], list(manifest["sources"]))
-        shards = {posixpath.join(folder, shard["path"]): earlier for shard in manifest["shards"]}
-        if path in self._found and (lost := shards.keys() - self._found.keys()):
+        listed = manifest["shards"] if whole else all_shards(manifest)
+        shards = {posixpath.join(folder, shard["path"]): earlier for shard in listed}
+        if whole and (lost := shards.keys() - self._found.keys()):
             raise CurateError(f"{public_url(min(lost))} is missing, though its dataset's manifest lists it.")
         return shards
 

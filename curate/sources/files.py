@@ -92,7 +92,7 @@ def list_files(paths: Sequence[str], storage: Storage, output: str | None = None
     """The files to read, sorted within each path, and the names of the others."""
     listings = []
     for number, url in enumerate(paths):
-        if output and "://" not in url and _inside(url, output):
+        if output and inside(url, output):
             raise OptionError(f"{url} is in the output folder, which the run replaces. Choose another output.", "path")
         try:
             listings.append((url, *_expand(url, storage)))
@@ -110,7 +110,11 @@ def list_files(paths: Sequence[str], storage: Storage, output: str | None = None
     skipped: list[str] = []
     for number, (url, files, _, found) in enumerate(listings):
         datasets, before, readable = Datasets(files, found), len(skipped), 0
-        in_output = cache(lambda folder, url=url: bool(output and "://" not in url and _inside(folder, output)))
+        in_output = cache(
+            lambda folder, url=url: bool(
+                output and inside("".join(url.partition("://")[:2]) * ("://" in url) + folder, output)
+            )
+        )
         has_records = any(_kind(path)[0] not in (None, "text", "html") for path in found)
         for path, info in sorted(found.items()):
             name = posixpath.relpath(f"/{path.split('?')[0] if url.startswith('http') else path}", top)
@@ -131,5 +135,7 @@ def list_files(paths: Sequence[str], storage: Storage, output: str | None = None
     return list(chosen.values()), skipped
 
 
-def _inside(path: str, folder: str) -> bool:
-    return f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(folder)}/")
+def inside(location: str, folder: str) -> bool:
+    """Whether a path or URL is a folder, or lies in it."""
+    one, other = (each.rstrip("/") if "://" in each else os.path.realpath(each) for each in (location, folder))
+    return f"{one}/".startswith(f"{other}/")

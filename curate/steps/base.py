@@ -110,11 +110,11 @@ class Lookup(Measure):
     against: Limit[Any]
     """A file, folder, glob or URL, a list of them, or a block with a source's options."""
 
-    _table: str = ""
+    _documents: Callable[[], pl.DataFrame]
 
-    def given(self, table: str) -> Self:
-        """The step, once an Arrow file holds `id`, `text` and the listed `columns` of those documents."""
-        (step := self.model_copy())._table = table
+    def given(self, documents: Callable[[], pl.DataFrame]) -> Self:
+        """The step, with a function that loads `id`, `text` and the listed `columns` of those documents."""
+        (step := self.model_copy())._documents = documents
         return step
 
 

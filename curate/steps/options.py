@@ -54,6 +54,8 @@ class Written(str):
 
 def absolute(value: Any) -> Any:
     """Resolve a path against the file it was written in. URLs stay as they are."""
+    if str(value).startswith("file://"):
+        value = str(value).removeprefix("file://")
     if not isinstance(value, str | os.PathLike) or "://" in str(value):
         return value
     if not str(value).strip():
@@ -66,12 +68,6 @@ def missing(path: str) -> str:
     folder, name = os.path.split(path)
     hint = suggest(name, os.listdir(folder)) if os.path.isdir(folder) else ""
     return f"{path} does not exist.{f' {hint}' if hint.endswith('?') else ''}"
-
-
-def _local(value: Any) -> Any:
-    if "://" in str(value):
-        raise ValueError("this must be a folder on a local or mounted disk, not a URL.")
-    return absolute(value)
 
 
 def _file(value: Any) -> Any:
@@ -122,9 +118,6 @@ Many = Annotated[list[T], BeforeValidator(listed)]
 
 Location = Annotated[str, BeforeValidator(absolute)]
 """A path, made absolute, or a URL."""
-
-LocalFolder = Annotated[str, BeforeValidator(_local)]
-"""A path on this machine or a shared file system, made absolute."""
 
 File = Annotated[str, BeforeValidator(_file), PlainSerializer(content_hash)]
 """A file or folder that must exist; a URL is downloaded. The step sees a local path, its key the content."""

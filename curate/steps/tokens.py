@@ -22,7 +22,7 @@ class TokenIds(Measure):
 
     def measure(self, docs: pl.DataFrame) -> pl.DataFrame:
         tokenizer = loaded(Tokenizer, self.tokenizer)
-        batches = (some.to_series().to_list() for some in docs.iter_slices(_TEXTS_AT_ONCE))
+        batches = (docs["text"].slice(at, _TEXTS_AT_ONCE).to_list() for at in range(0, len(docs) or 1, _TEXTS_AT_ONCE))
         return pl.concat(pl.DataFrame({"ids": lists(*tokenizer.encode(texts))}) for texts in batches)
 
 

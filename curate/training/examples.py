@@ -14,6 +14,7 @@ from curate.engine.pipeline import Pipeline, load, shipped_pipelines
 from curate.engine.reading import declared_fields
 from curate.engine.tasks import Progress
 from curate.errors import CurateError, PipelineError, suggest
+from curate.formats.shards import Output
 from curate.sources.files import list_files
 from curate.sources.read import batches
 from curate.sources.source import BASE_COLUMNS, Source
@@ -172,5 +173,8 @@ class Examples:
             )
         against = {step.name: pipeline.against[step.name] for _, step in steps if step.name in pipeline.against}
         counts = any(step.uses_tokens() for _, step in steps)
-        spec = pipeline.spec.model_copy(update={"mix": None} | ({} if counts else {"tokenizer": None}))
+        spec = pipeline.spec.model_copy(
+            update={"mix": None, "output": Output(path=pipeline.spec.output.path)}
+            | ({} if counts else {"tokenizer": None})
+        )
         return replace(pipeline, spec=spec, steps=steps, against=against)

@@ -74,3 +74,31 @@ def test_rewriting(project, llm, name, options):
     manifest = curate.run(name, output="out", **options)
     assert {d["source"] for d in project.documents()} == {"web", "rewritten"}
     assert manifest["counts"]["generated"] == 100 if name == "wrap" else 0 < manifest["counts"]["generated"] < 70
+
+
+@covers("anneal")
+def test_anneal(project, name, tokenizer):
+    files = {"crawl": WEB, "clean": GOOD, "domain": SAMPLE / "data/science.jsonl", "code": SAMPLE / "data/math.jsonl"}
+    with pytest.raises(curate.PipelineError, match="crawl=DATA"):
+        curate.run(name, input=WEB, output="out")
+    manifest = curate.run(
+        name, input=[f"{k}={v}" for k, v in files.items()], output="out", set={"tokenizer": tokenizer}
+    )
+    assert [set(phase) for phase in manifest["mixture"]] == [set(files), set(files) - {"crawl"}]
+
+
+@covers("continue")
+def test_replay(project, name, tokenizer):
+    curate.run("dedup", input=GOOD, output="old")
+    mixture = curate.run(
+        name, input=["old=old", f"new={WEB}", f"new={GOOD}"], output="out", set={"tokenizer": tokenizer}
+    )["mixture"]
+    assert mixture[0]["new"]["planned"] == pytest.approx(19 * mixture[0]["old"]["planned"], abs=19)
+    assert {d["source"] for d in project.documents() if d["id"] in project.ids("old")} == {"old"}
+
+
+@covers("curriculum")
+def test_curriculum(project, name, options):
+    curate.run(name, output="out", **options)
+    found = [d["difficulty_mtld"] for d in project.documents()]
+    assert len(found) == 100 and found[:15] == sorted(found[:15]) and found != sorted(found)

@@ -21,9 +21,12 @@ class Vllm:
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         from vllm import LLM
+        from vllm.platforms import current_platform
 
+        # On a CPU, a seeded request whose prompt is read in pieces brings the engine down.
+        defaults = {"enable_chunked_prefill": False} if current_platform.is_cpu() else {}
         try:
-            self._llm = LLM(model, **json.loads(options))
+            self._llm = LLM(model, **defaults | json.loads(options))
         except (TypeError, ValueError, OSError, RuntimeError) as error:
             raise PipelineError(f"vLLM cannot start {model} with these `llm.options`: {error}") from None
 

@@ -1,6 +1,6 @@
 """`decontaminate`: keep benchmarks out of the training data."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -42,7 +42,7 @@ class Decontaminate(Lookup):
     holds_gil = False
 
     def measure(self, docs: pl.DataFrame) -> pl.DataFrame:
-        ids, index = loaded(_index, self._table, self.ngram)
+        ids, index = loaded(_index, self._documents, self.ngram)
         (own, own_share), (parents, parent_share) = (
             overlap.best_overlap(*utf8(column), word_characters(), overlap.powers(self.ngram), index) for column in docs
         )
@@ -56,9 +56,9 @@ class Decontaminate(Lookup):
         return {"contaminated_parent": holds & pl.col("through_parent"), "contaminated": holds}
 
 
-def _index(table: str, size: int) -> tuple[pl.Series, overlap.Index]:
+def _index(documents: Callable[[], pl.DataFrame], size: int) -> tuple[pl.Series, overlap.Index]:
     """The items' ids, and their n-grams. Each listed column, such as an answer, is an item of its own."""
-    fields = pl.read_ipc(Path(table).read_bytes())
+    fields = documents()
     items = pl.concat(fields.select("id", text=name) for name in fields.columns[1:]).drop_nulls()
     words, cuts = overlap.item_words(*utf8(items["text"]), word_characters())
     common = overlap.item_words(*Utf8.of([_COMMON]), word_characters())[0]

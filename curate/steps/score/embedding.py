@@ -1,5 +1,6 @@
 """`embedding`: a linear head over sentence embeddings, or their nearness to examples."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -57,13 +58,13 @@ class Embedding(Labelled, Lookup):
         if self.head:
             head = Head.load(self.head)
             return self.scores(head.labels, [head.predict(vectors)])
-        ids, examples = loaded(_embedded, self._table, self._vectors)
+        ids, examples = loaded(_embedded, self._documents, self._vectors)
         nearest = (vectors @ examples.T).argmax(axis=1)
         return pl.DataFrame({"value": (vectors * examples[nearest]).sum(axis=1).clip(-1, 1), "label": ids[nearest]})
 
 
-def _embedded(table: str, vectors: Vectors) -> tuple[pl.Series, Array]:
-    examples = pl.read_ipc(table)
+def _embedded(documents: Callable[[], pl.DataFrame], vectors: Vectors) -> tuple[pl.Series, Array]:
+    examples = documents()
     if len(examples) > _MAX_EXAMPLES:
         raise PipelineError(
             f"{len(examples):,} examples are more than {_MAX_EXAMPLES:,}. Train a head on them instead."
