@@ -6,9 +6,21 @@ from typing import TYPE_CHECKING, Any
 from curate.errors import CurateError, LockedError, PipelineError
 
 if TYPE_CHECKING:
-    from curate.api import demo, init, run, train, verify
+    from curate.api import demo, explain, init, preview, query, run, train, verify
 
-__all__ = ["CurateError", "LockedError", "PipelineError", "demo", "init", "run", "train", "verify"]
+__all__ = [
+    "CurateError",
+    "LockedError",
+    "PipelineError",
+    "demo",
+    "explain",
+    "init",
+    "preview",
+    "query",
+    "run",
+    "train",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,10 +4,14 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
+
+import polars as pl
 
 from curate.engine import run as engine
-from curate.engine.pipeline import SHIPPED, load, storage_options
+from curate.engine.pipeline import SHIPPED, Pipeline, load, storage_options
+from curate.engine.record import Record, last_run
+from curate.engine.store import Store
 from curate.engine.tasks import Progress
 from curate.errors import CurateError, PipelineError, public_url
 from curate.formats.folder import DatasetFolder
@@ -15,13 +19,26 @@ from curate.formats.manifest import Manifest
 from curate.formats.verify import problems
 from curate.models.encoder import DEFAULT_ENCODER
 from curate.models.network import require_networks
-from curate.report.card import card
+from curate.report import explain as explaining
+from curate.report import preview as previewing
+from curate.report import query as querying
+from curate.report.html import describe
 from curate.training import classifiers
 from curate.training.evaluation import Trained
 from curate.training.examples import Examples, is_pipeline
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
+
+
+class WhichRun(TypedDict, total=False):
+    """The options that the run was given."""
+
+    config: PathLike | None
+    set: Mapping[str, Any] | None
+    input: Paths
+    output: PathLike | None
+    progress: Progress | None
 
 
 def run(
@@ -36,8 +53,33 @@ def run(
 ) -> Manifest:
     """Run, resume or update a pipeline, and return the dataset's manifest. The arguments are `curate run`'s."""
     settings = {**(set or {}), **({} if workers is None else {"cluster.workers": workers})}
-    loaded = load(str(pipeline), config and str(config), settings, _paths(input), output and str(output))  # type: ignore[arg-type]
-    return engine.run(loaded, progress or Progress(), card)
+    return engine.run(_load(pipeline, config, settings, input, output), progress or Progress(), describe)
+
+
+def preview(
+    pipeline: PathLike,
+    *,
+    documents: int | None = None,
+    llm: bool = False,
+    config: PathLike | None = None,
+    set: Mapping[str, Any] | None = None,
+    input: Paths = (),
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Run a pipeline on a sample, and publish nothing. Returns what `curate preview --json` prints."""
+    return previewing.preview(
+        _load(pipeline, config, set, input, None, publishes=False), documents, llm, progress or Progress()
+    )
+
+
+def explain(pipeline: PathLike, id: str, **options: Unpack[WhichRun]) -> list[dict[str, Any]]:
+    """What the last run did to each document with this id or URL, as `curate explain --json` prints it."""
+    return explaining.explain(*_last_run(pipeline, options), str(id))
+
+
+def query(pipeline: PathLike, sql: str, **options: Unpack[WhichRun]) -> pl.LazyFrame:
+    """One SELECT over `documents`: those of the last run, kept or dropped. `collect()` it for the rows."""
+    return querying.query(*_last_run(pipeline, options), sql)
 
 
 def train(
@@ -109,6 +151,29 @@ def demo(folder: PathLike = "curate-demo", *, progress: Progress | None = None) 
         if not model.exists():
             train(folder / "examples/good.jsonl", folder / "examples/junk.jsonl", model, progress=progress)
     return run(folder / "pipeline.yaml", progress=progress)
+
+
+def _load(
+    pipeline: PathLike,
+    config: PathLike | None,
+    settings: Mapping[str, Any] | None,
+    inputs: Paths,
+    output: PathLike | None,
+    **more: Any,
+) -> Pipeline:
+    return load(
+        str(pipeline),
+        str(config) if config else None,
+        settings,
+        _paths(inputs),
+        str(output) if output else None,
+        **more,
+    )
+
+
+def _last_run(pipeline: PathLike, options: WhichRun) -> tuple[Store, Record]:
+    given = options.get("config"), options.get("set"), options.get("input", ()), options.get("output")
+    return last_run(_load(pipeline, *given, with_steps=False), options.get("progress") or Progress())
 
 
 def _paths(paths: Paths) -> list[str]:

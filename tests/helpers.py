@@ -103,6 +103,10 @@ class Project:
         root = self.folder / out
         return {str(file.relative_to(root)): file.read_bytes() for file in root.rglob("*") if file.is_file()}
 
+    def repeatable(self, out="out"):
+        """All but the report, which has the run's times."""
+        return {name: content for name, content in self.files(out).items() if name != "report.html"}
+
     def shards(self, out="out"):
         return {name: content for name, content in self.files(out).items() if name.startswith("data/")}
 

@@ -91,6 +91,64 @@ def run(pipeline: str, as_json: bool, **options: Any) -> None:
 
 
 @main.command()
+@click.argument("pipeline")
+@click.option(
+    "--documents", type=click.IntRange(1), help="To sample. Default: 2000; 200 with neural models; 20 with --llm."
+)
+@click.option("--llm", is_flag=True, help="Ask the LLM too. Its replies are stored for the run.")
+@_pipeline_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def preview(pipeline: str, as_json: bool, **options: Any) -> None:
+    """Try a pipeline on a sample, and estimate the whole run."""
+    from curate import api
+    from curate.cli import display, inspection
+
+    with display.Display(quiet=True) as progress:
+        found = api.preview(pipeline, progress=progress, **options)
+    click.echo(json.dumps(found, indent=1)) if as_json else inspection.print_preview(found)
+
+
+@main.command()
+@click.argument("pipeline")
+@click.argument("id")
+@_pipeline_options
+@click.option("--output", metavar="FOLDER", help="As the run had it.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON: a list, with an entry for each such document.")
+def explain(pipeline: str, id: str, as_json: bool, **options: Any) -> None:
+    """Show what the last run did to a document, by its ID or URL."""
+    from curate import api
+    from curate.cli import display, inspection
+
+    entries = api.explain(pipeline, id, progress=display.Display(), **options)
+    click.echo(json.dumps(entries, indent=1)) if as_json else inspection.print_explanations(entries)
+
+
+@main.command()
+@click.argument("pipeline")
+@click.argument("sql")
+@_pipeline_options
+@click.option("--output", metavar="FOLDER", help="As the run had it.")
+@click.option(
+    "--format", type=click.Choice(["table", "csv", "jsonl", "parquet"]), default="table", help="On standard output."
+)
+def query(pipeline: str, sql: str, format: str, **options: Any) -> None:
+    """Run a SELECT over all documents of the last run.
+
+    The table `documents` has every column, and `kept`, `dropped_by` and `reason`:
+
+    curate query pipeline.yaml "SELECT reason, count(*) FROM documents GROUP BY 1"
+    """
+    from curate import api
+    from curate.cli import display, inspection
+    from curate.report.query import explained
+
+    if format == "parquet" and sys.stdout.isatty():
+        raise click.UsageError("Parquet is not for a terminal. Add: > result.parquet")
+    with explained():
+        inspection.print_result(api.query(pipeline, sql, progress=display.Display(), **options), format)
+
+
+@main.command()
 @click.argument("data", nargs=-1)
 @click.option("--output", metavar="FILE", required=True, help="Such as quality.bin, or head.json for an embedding.")
 @click.option("--positive", metavar="DATA", multiple=True, help="Good documents.")

@@ -1,9 +1,12 @@
 """Progress and results on standard error: live in a terminal, plain lines anywhere else."""
 
+import re
 import time
+from collections.abc import Iterable
+from rich.segment import Segment
 from collections import deque
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 from rich import box, filesize
@@ -15,7 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 from curate.engine.tasks import Progress
-from curate.errors import printable
+from curate.errors import printable, public_url
 from curate.formats.manifest import Manifest
 from curate.report import tables
 from curate.training.evaluation import Trained
@@ -25,17 +28,24 @@ _RATE_SECONDS = 60
 _MIXTURE_ROWS = 30
 
 
+class _Log(Console):
+    """Lines are not folded early, and not padded."""
+
+    def _render_buffer(self, buffer: Iterable[Segment]) -> str:
+        return re.sub(r" +\n", "\n", super()._render_buffer(buffer))
+
+
 def console(stderr: bool) -> Console:
-    """One that takes all text literally, and does not fold lines in a log."""
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    made.width = made.width if made.is_terminal else 160
-    return made
+    """One that takes all text literally."""
+    options: dict[str, Any] = {"stderr": stderr, "markup": False, "highlight": False, "emoji": False}
+    return made if (made := Console(**options)).is_terminal else _Log(**options, width=160)
 
 
 class Display(Progress):
-    """A line for each stage, with its rate and the time left."""
+    """A line for each stage, with its rate and the time left. If `quiet`, none stays on the screen."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
         self._console = console(stderr=True)
         self._stage, self._detail, self._size, self._share = "", "", 0, 0.0
         self._began = self._started = self._pass_started = self._printed = time.monotonic()
@@ -74,11 +84,11 @@ class Display(Progress):
     def finish(self, stored: float) -> None:
         seconds, stage, self._stage = time.monotonic() - self._started, self._stage, ""
         facts = [
-            _duration(seconds),
+            duration(seconds),
             *[f"{filesize.decimal(self._size)} at {self._rate(1, seconds)}"] * bool(self._size),
         ]
         facts += [f"{stored:.0%} stored"] * (stored >= 0.005)
-        if stage:
+        if stage and not self._quiet:
             self._console.print(
                 Text.assemble((f"{stage}: ", "bold"), "stored" if stored == 1 else ", ".join(facts)), soft_wrap=True
             )
@@ -91,14 +101,18 @@ class Display(Progress):
 
     def summary(self, manifest: Manifest) -> None:
         """What each step kept, the mixture, and where the dataset is."""
-        self._console.print(_table(tables.funnel(manifest), text_columns=(0, -1)))
+        self._console.print(table(tables.funnel(manifest), text_columns=(0, -1)))
         if manifest["mixture"] and len(rows := tables.mixture(manifest)) <= _MIXTURE_ROWS:
-            self._console.print(_table(rows, text_columns=(0, 1)))
+            self._console.print(table(rows, text_columns=(0, 1)))
         if manifest["llm"]:
-            self._console.print(_table(tables.spending(manifest), text_columns=(0, 1, -1)))
+            self._console.print(table(tables.spending(manifest), text_columns=(0, 1, -1)))
         if manifest["lost_survivor"]:
             self.note(f"{manifest['lost_survivor']:,} dropped duplicate(s) lost their survivor to a later step.")
-        self.note(f"{tables.size(manifest)}, after {_duration(time.monotonic() - self._began)}: {self._output}")
+        for warning in tables.warnings(manifest):
+            self._console.print(Text(printable(f"Warning: {warning}"), "bold yellow"), soft_wrap=True)
+        self.note(
+            f"{tables.size(manifest)}, after {duration(time.monotonic() - self._began)}: {public_url(self._output)}"
+        )
 
     def _rate(self, share: float, seconds: float) -> str:
         return f"{filesize.decimal(int(self._size * share / max(seconds, 1e-3)))}/s"
@@ -112,7 +126,7 @@ class Display(Progress):
         if self._share:
             facts += [
                 self._rate(self._share, seconds) if self._size else "",
-                f"{_duration(seconds / self._share - seconds)} left",
+                f"{duration(seconds / self._share - seconds)} left",
             ]
         return ", ".join(filter(None, facts))
 
@@ -125,22 +139,27 @@ class Display(Progress):
         return line
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """In the unit that suits it."""
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def _table(rows: tables.Rows, text_columns: tuple[int, ...]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
+def table(rows: tables.Rows, text_columns: tuple[int, ...], wrap: bool = False) -> Table:
+    """The other columns are numbers."""
+    made = Table(box=box.SIMPLE_HEAD)
     for number, header in enumerate(rows[0]):
         is_text = number in text_columns or number - len(rows[0]) in text_columns
-        table.add_column(
-            printable(header), justify="left" if is_text else "right", overflow="fold", no_wrap=bool(header)
+        made.add_column(
+            printable(header),
+            justify="left" if is_text else "right",
+            overflow="fold",
+            no_wrap=bool(header) and not wrap,
         )
     for row in rows[1:]:
-        table.add_row(*map(printable, row))
-    return table
+        made.add_row(*map(printable, row))
+    return made
 
 
 def trained(file: str, result: Trained) -> None:
@@ -155,7 +174,7 @@ def trained(file: str, result: Trained) -> None:
     figure = f"AUC {result.auc:.3f}" if classes else f"rank correlation {result.spearman:.3f}"
     screen.print(f"On {result.held_out:,} held out: {figure}. Length alone gives {result.length_alone:.3f}.")
     rows = [[name, f"{limit:.4g}", *(f"{share:.0%}" for share in shares)] for name, limit, *shares in result.thresholds]
-    screen.print(_table([["label", "score from", "keeps", "precision", "recall"], *rows], text_columns=(0,)))
+    screen.print(table([["label", "score from", "keeps", "precision", "recall"], *rows], text_columns=(0,)))
 
 
 def before_and_after(folder: str, manifest: Manifest) -> None:

@@ -31,7 +31,7 @@ def options_of(model: type[Options]) -> Iterator[tuple[str, str, str]]:
 def columns_of(kind: str, cls: type[Step]) -> list[str]:
     """The columns that a step adds under its default name."""
     step = cls.model_construct(name=cls.default_name if issubclass(cls, Generate) else kind)
-    return [step.public(column) for column in cls.columns]
+    return [step.public(column) for column in cls.columns if column[0] != "_"]
 
 
 def print_steps(name: str | None) -> None:

@@ -28,7 +28,8 @@ _COMPRESSION = 3
 
 
 def requests_of(step: Asks, model: Model, docs: pl.DataFrame) -> pl.DataFrame:
-    """A row for each request of some documents. `most` is what it can cost, if a budget needs to know."""
+    """A row for each request of some documents. Where a budget or a preview needs them, `tokens` are the
+    prompt's, and `most` is what it can cost."""
     prompts, window = step.prompts(), model.window()
     rooms = [window.fit(prompt) for prompt in prompts]
     rows = [
@@ -37,11 +38,19 @@ def requests_of(step: Asks, model: Model, docs: pl.DataFrame) -> pl.DataFrame:
             number,
             text,
             model.replies.key(prompts[number].chat(text), prompts[number].sampling),
-            rooms[number].prompt + window.count(text) + rooms[number].reply if step.max_tokens else 0,
+            tokens := rooms[number].prompt + window.count(text) if step.max_tokens or model.counted else 0,
+            tokens + rooms[number].reply,
         )
         for row, number, text in step.requests(docs.select("text", "_hash"), window)
     ]
-    schema = {"row": pl.Int64, "prompt": pl.Int32, "text": pl.String, "key": pl.String, "most": pl.Int64}
+    schema = {
+        "row": pl.Int64,
+        "prompt": pl.Int32,
+        "text": pl.String,
+        "key": pl.String,
+        "tokens": pl.Int64,
+        "most": pl.Int64,
+    }
     requests = pl.DataFrame(rows, schema, orient="row").with_row_index("turn")
     asked = docs.select("doc", "_hash")[requests["row"]]
     return requests.drop("row").with_columns(asked["doc"], draw=combine(asked["_hash"].to_numpy(), step.seed))
@@ -58,12 +67,16 @@ class Asking:
     def replies(self) -> Parts:
         """A part for each shard: its requests within the budget, in order, each with `reply`, `finish` and its cost."""
         chosen: Parts = self.requests
-        if self.step.max_documents or self.step.max_tokens:
+        if self.model.dry:
+            chosen = chosen.map(pl.DataFrame.clear)
+        elif self.step.max_documents or self.step.max_tokens:
             chosen = self._within_budget()
         else:
             self._ask(chosen)
         answered = self._matched(chosen, ["text", "finish", "prompt_tokens", "reply_tokens"], _with_replies)
-        return self.requests.by_shard(answered).map(lambda part: part.sort("turn").drop("turn", "most", "draw"))
+        return self.requests.by_shard(answered).map(
+            lambda part: part.sort("turn").drop("turn", "tokens", "most", "draw")
+        )
 
     def _within_budget(self) -> Parts:
         """Ask about documents in a random order. What replies left of their limits pays for further rounds."""

@@ -8,7 +8,7 @@ import polars as pl
 
 from curate.engine.document import Keys
 from curate.engine.documents import HIDDEN, Schema
-from curate.engine.llm import Model
+from curate.engine.llm import Model, Preview
 from curate.engine.pipeline import Pipeline
 from curate.engine.planned import Planned, Stage
 from curate.engine.store import digest
@@ -85,13 +85,13 @@ def all_steps(pipeline: Pipeline, fields: Fields, tokens: TokenFormat | None) ->
     return steps
 
 
-def prepare(pipeline: Pipeline, steps: Steps) -> list[Planned]:
+def prepare(pipeline: Pipeline, steps: Steps, preview: Preview) -> list[Planned]:
     """Have each step check its models and extras, and work out the key of what it measures."""
     planned = []
     for keys, step in steps:
         with pipeline.at(*keys):
             step.check()
-            llm = Model.of(step, pipeline.spec.llm, pipeline.work) if isinstance(step, Asks) else None
+            llm = Model.of(step, pipeline.spec.llm, pipeline.work, preview) if isinstance(step, Asks) else None
             planned.append(_planned(step, pipeline.place(*keys), llm))
     return planned
 

@@ -60,6 +60,10 @@ class Executor:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._events: queue.SimpleQueue[tuple[str, float | None, int]] = queue.SimpleQueue()
         self._passes = 0
+        self.seconds: list[tuple[str, float]] = []
+        """By the clock, of each stage so far."""
+        self._running: dict[str, tuple[int, Any, str | None]] = {}
+        self.keep_models = False
 
     def __enter__(self) -> "Executor":
         return self
@@ -74,9 +78,10 @@ class Executor:
     @contextmanager
     def stage(self, name: str, size: int, stored: float = 0) -> Iterator[None]:
         """Show what runs inside as one stage."""
-        self._passes = 0
+        self._passes, began = 0, time.monotonic()
         self._progress.start(name, size)
         yield
+        self.seconds.append((name, time.monotonic() - began))
         self._progress.finish(stored)
 
     def once(
@@ -116,7 +121,7 @@ class Executor:
                     self._lanes.append(self._spawn(stack, {"CUDA_VISIBLE_DEVICES": ",".join(group)}))
             else:
                 self._lanes.append(None)
-                stack.callback(client.run, unload)
+                stack.callback(lambda: self.keep_models or client.run(unload))
             stack.callback(self._lanes.clear)
             yield len(self._lanes)
 
@@ -130,7 +135,7 @@ class Executor:
         todo = deque(sorted(range(len(tasks)), key=lambda index: -weights[index]))  # a long task must not start last
         free: list[str | None] = [*self._lanes] or [None] * (2 * self.workers + 1)
         results: list[Any] = [None] * len(tasks)
-        running: dict[str, tuple[int, Any, str | None]] = {}
+        running = self._running = {}
         partly, written = dict[str, float](), dict[str, int]()
         while todo or running:
             while todo and free:
@@ -154,6 +159,11 @@ class Executor:
                 free.append(lane)
             self._progress.update((done + sum(partly.values())) / total, detail, sum(written.values()))
         return results
+
+    def drain(self) -> None:
+        """After a failure, wait for the tasks that were running beside the one that failed."""
+        while not all(future.done() for _, future, _ in self._running.values()):
+            self._next_event(0.1)
 
     def _next_event(self, seconds: float) -> tuple[str, float | None, int]:
         for process in self._processes:

@@ -32,6 +32,8 @@ class Shard(BaseModel, frozen=True):
     """Where its measured values are kept. It outlives changes to the documents, so that values are reused."""
     documents: str
     size: int
+    made_from: str | None = None
+    """For generated documents, the `place` of their parents."""
     state: str | None = None
     """The columns that steps have set, row for row."""
     edits: tuple[tuple[str, tuple[str, ...]], ...] = ()

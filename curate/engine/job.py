@@ -1,6 +1,7 @@
 """A checked pipeline, and taking its documents through its steps."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -10,8 +11,10 @@ import polars.selectors as cs
 from curate.engine import check, reading
 from curate.engine.cluster import Executor
 from curate.engine.ledger import Ledger
+from curate.engine.llm import Preview
 from curate.engine.pipeline import Pipeline
 from curate.engine.planned import Planned
+from curate.engine.record import Record, RecordedStep
 from curate.engine.stage import StageResult
 from curate.engine.stages import Stages
 from curate.engine.store import Store, Stored, digest
@@ -22,7 +25,10 @@ from curate.models.gpus import visible_gpus
 from curate.sources.files import inside
 from curate.sources.read import IN_PYTHON
 from curate.sources.records import conform
-from curate.steps.base import Corpus, Lookup
+from curate.steps.base import Asks, Corpus, Lookup
+
+Passed = Callable[[Record], None]
+"""Told where the documents are after each stage."""
 
 _PROCESS_BYTES = 2 << 20  # of input, from which Python steps repay starting a process a core
 _MAX_THREADS = 8  # beyond these, the Python between kernels makes threads wait for each other
@@ -37,6 +43,9 @@ class Processed:
     layout: check.Layout
     ledger: Ledger
     results: list[StageResult]
+    record: Record
+    requests: dict[str, list[tuple[str, str]]]
+    """For each LLM step: the place of each shard, and its table of requests."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class Job:
     token_format: TokenFormat | None
 
     @classmethod
-    def of(cls, pipeline: Pipeline) -> "Job":
+    def of(cls, pipeline: Pipeline, preview: Preview = None) -> "Job":
         """Check it."""
         if inside(pipeline.spec.work, pipeline.spec.output.path):
             with pipeline.at("output"):
@@ -65,7 +74,9 @@ class Job:
         for _, step in steps:
             if earlier := against.get(step.name):
                 check.check_against(pipeline, earlier.keys, step, reading.declared_fields([earlier]))
-        return cls(pipeline, Store.of(pipeline.work), sources, against, steps, check.prepare(pipeline, steps), tokens)
+        return cls(
+            pipeline, Store.of(pipeline.work), sources, against, steps, check.prepare(pipeline, steps, preview), tokens
+        )
 
     @property
     def inputs(self) -> list[reading.Input]:
@@ -78,8 +89,14 @@ class Job:
         files = [(each.identity(each.files), each.skipped) for each in self.inputs]
         return [self.pipeline.record(), options, self.token_format, [each.identity() for each in self.planned], files]
 
-    def executor(self, progress: Progress) -> Executor:
-        """With threads or processes, whichever suits the work."""
+    def hide(self, texts: list[str]) -> list[str]:
+        """Without all that the pipeline's steps mask."""
+        for _, step in self.steps:
+            texts = step.hide(texts)
+        return texts
+
+    def executor(self, progress: Progress, small: bool = False) -> Executor:
+        """With threads or processes, whichever suits the work. `small` is for a sample."""
         from dask.system import CPU_COUNT  # which knows of affinity and of a container's limit
 
         workers, size = self.pipeline.spec.cluster.workers or CPU_COUNT, sum(each.size() for each in self.inputs)
@@ -90,15 +107,24 @@ class Job:
         neural = libraries or any(each.step.uses_gpu() for each in self.planned)
         # vLLM starts processes of its own, which must not be forked from among our threads or outlive the run.
         model_workers = "vllm" in libraries or bool(neural and visible_gpus())
-        return Executor(workers, (workers > 1 and in_python > _PROCESS_BYTES) or many, progress, model_workers)
+        return Executor(
+            workers, not small and ((workers > 1 and in_python > _PROCESS_BYTES) or many), progress, model_workers
+        )
 
-    def process(self, executor: Executor, progress: Progress) -> Processed:
+    def process(self, executor: Executor, progress: Progress, passed: Passed | None = None) -> Processed:
         """Read, and go through the stages. The work folder must be claimed."""
         pipeline, store = self.pipeline, self.store
         parsed = reading.read(pipeline, self.inputs, store, executor)
         for name, found in parsed.items():
             if count := sum(batch.rejected for batch in found):
                 progress.note(f"{name}: set aside {count:,} record(s), first {reading.first_rejected(store, found)}")
+        return self.go_through(parsed, executor, passed)
+
+    def go_through(
+        self, parsed: dict[str, list[reading.Parsed]], executor: Executor, passed: Passed | None = None
+    ) -> Processed:
+        """Take documents that have been read through the stages."""
+        pipeline, store = self.pipeline, self.store
         shards = reading.shards_of(batches := [batch for each in self.sources for batch in parsed[each.name]])
         against = {name: reading.shards_of(parsed[each.name]) for name, each in self.against.items()}
         stages = Stages(store, executor, against)
@@ -108,12 +134,29 @@ class Job:
         fields = reading.found_fields(store, reading.declared_fields(self.sources), batches)
         layout = check.lay_out(planned, check.check_columns(pipeline, self.steps, fields), fields)
 
-        ledger, results = Ledger(planned), list[StageResult]()
+        ledger, results, requests, done = Ledger(planned), list[StageResult](), {}, list[RecordedStep]()
         for stage in layout.stages:
             results = stages.run(stage, shards, results)
-            ledger.add(results)
             shards = [result.shard for result in results]
-        return Processed(stages, parsed, layout, ledger, results)
+            ended = [
+                *filter(None, [stage.settles]),
+                *(each for each in stage.steps if not isinstance(each.step, Corpus | Asks)),
+            ]
+            done += [RecordedStep.of(each.step) for each in ended if not each.step.name.startswith("_")]
+            if stage.steps and stage.steps[-1].llm:
+                requests[stage.steps[-1].step.name] = [(result.shard.place, str(result.rows)) for result in results]
+            record = Record(
+                file=os.path.abspath(pipeline.file),
+                pipeline=pipeline.record(),
+                steps=done,
+                shards=shards,
+                blank=store.put(pl.DataFrame(schema=dict(stage.schema))),
+                results=sorted(store.consulted),
+            )
+            if passed:
+                passed(record)
+            ledger.add(results)
+        return Processed(stages, parsed, layout, ledger, results, record, requests)
 
     @contextmanager
     def processed(self, progress: Progress) -> Iterator[Processed]:

@@ -15,11 +15,14 @@ class Ledger:
 
     def __init__(self, planned: list[Planned]) -> None:
         self._planned = planned
+        self.seconds: dict[str, float] = defaultdict(float)
         self._tallies: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
 
     def add(self, results: Sequence[StageResult]) -> None:
         """Count a stage, and stop if a step has dropped more than it may."""
         for result in results:
+            for name, seconds in result.seconds.items():
+                self.seconds[name] += seconds
             for name, tally in result.tallies.items():
                 self._tallies[name][result.shard.source].update(tally)
         for each in self._planned:

@@ -22,6 +22,8 @@ from curate.models.tokenizer import Tokenizer, tokenizer_file
 from curate.steps.base import Asks
 from curate.steps.options import Many, OptionError, Options
 
+Preview = Literal["dry", "asking"] | None
+
 
 class Llm(Options):
     """What runs the language models."""
@@ -102,15 +104,19 @@ class Model:
     replies: Replies
     served: Served
     tokenizer: str | None
+    counted: bool = False
+    """For a preview: each request's tokens are counted."""
+    dry: bool = False
+    """None is sent."""
 
     @classmethod
-    def of(cls, step: Asks, llm: Llm, work: Folder) -> Self:
+    def of(cls, step: Asks, llm: Llm, work: Folder, preview: Preview) -> Self:
         """Where replies are stored, a run may need no back end; so one that is missing fails it only when asked."""
         replies = Replies(work, content_hash(step.model) if os.path.isabs(step.model) else step.model)
         try:
             served, live = llm.describe(step.model), True
         except (Unavailable, PipelineError):
-            if not (remembered := replies.served()):
+            if not (remembered := replies.served() or (Served(None, step.model) if preview == "dry" else None)):
                 raise
             served, live = remembered, False
         tokenizer = tokenizer_file(step.tokenizer) if step.tokenizer else None
@@ -119,7 +125,7 @@ class Model:
                 tokenizer = file if os.path.isfile(file := tokenizer_file(served.name)) else None
         if live and llm.server and not tokenizer:
             served = served._replace(counts=_count_on_server(llm.endpoints(step.model), "Hello") > 0)
-        model = cls(llm, step.model, replies, served, tokenizer)
+        model = cls(llm, step.model, replies, served, tokenizer, preview is not None, preview == "dry")
         for prompt in step.prompts():
             model.window().fit(prompt)
         return model

@@ -51,7 +51,7 @@ def manifest_of(
         "format_version": FORMAT_VERSION,
         "shards": _entries("data", name, written, staged),
         "validation": _entries("validation", name, held, staged),
-        "files": ["README.md", *["rejected.jsonl"] * bool(counts["rejected"])],
+        "files": ["README.md", "report.html", *["rejected.jsonl"] * bool(counts["rejected"])],
         "token_format": job.token_format and job.token_format._asdict() | {"dtype": job.token_format.dtype},
         "columns": {} if job.token_format else columns,
         "scores": [] if job.token_format else layout.scores,

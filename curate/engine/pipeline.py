@@ -104,18 +104,23 @@ def load(
     inputs: Sequence[str] = (),
     output: str | None = None,
     before: str | None = None,
+    with_steps: bool = True,
+    publishes: bool = True,
 ) -> Pipeline:
     """Read a pipeline file, or a shipped one by name, and lay a config file and settings over it.
 
     With `before`, the path of a model yet to be trained, the steps end before the first that names it.
+    Without `with_steps` there are none, so that no model need be there.
     """
     file, folder = pipeline, os.path.dirname(os.path.abspath(pipeline))
     if not os.path.isfile(pipeline) and re.fullmatch(r"[\w-]+", pipeline):
         if pipeline not in shipped_pipelines():
             hint = suggest(pipeline, [*shipped_pipelines(), *sorted(map(str, Path().glob("*.y*ml")))])
             raise PipelineError(f"'{pipeline}' is neither a file nor a shipped pipeline. {hint}")
-        if not (inputs and (output or before)) and not settings:
-            raise PipelineError(f"the shipped pipeline '{pipeline}' needs --input DATA and --output FOLDER.")
+        if not (inputs and (output or not publishes)) and not settings:
+            raise PipelineError(
+                f"the shipped pipeline '{pipeline}' needs --input DATA{' and --output FOLDER' * publishes}."
+            )
         file, folder = str(SHIPPED / f"{pipeline}.yaml"), os.getcwd()
     tree = read_yaml(file, folder)
     tree.setdefault("work", given(os.path.join(folder, ".curate"), file))
@@ -139,8 +144,8 @@ def load(
         set_value(tree, f"sources.{name}.path", paths[name], "--input")
     if output:
         set_value(tree, "output.path", output, "--output")
-    if before and "output" not in tree:  # nothing is written there
-        set_value(tree, "output.path", f"{before}.dataset", file)
+    if not publishes and "output" not in tree:
+        set_value(tree, "output.path", os.path.join(folder, ".curate-no-output"), file)
     for key, value in (settings or {}).items():
         set_value(tree, key, value, "--set")
 
@@ -151,7 +156,7 @@ def load(
             raise PipelineError(f"{place_of(tree, ('sources', name), file)}: use only letters, digits, _ . and -.")
     steps: list[tuple[Keys, Step]] = []
     for number, item in enumerate(plain.get("steps") or ()):
-        if before and _names(item, before):
+        if not with_steps or (before and _names(item, before)):
             break
         steps.append(_step(item, number, [step.name for _, step in steps], tree, file, folder))
     against = {}

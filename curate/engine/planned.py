@@ -23,7 +23,7 @@ class Planned:
     def identity(self) -> list[Any]:
         """All that the step's effect on a shard depends on."""
         limits = self.step.model_dump(mode="json", exclude=set(self.step.identity()))
-        return [self.key, limits]
+        return [self.key, limits, self.llm and self.llm.dry]
 
 
 @dataclass(frozen=True)

@@ -105,13 +105,13 @@ def found_fields(store: Store, declared: Fields, found: Iterable[Parsed]) -> Fie
 
 def read(pipeline: Pipeline, inputs: list[Input], store: Store, executor: Executor) -> dict[str, list[Parsed]]:
     """Each source's batches, in input order."""
-    groups = [(each, files) for each in inputs for files in _groups(each.files)]
-    keys = [digest(code_hash(__name__), each.identity(files)) for each, files in groups]
-    sizes = [sum(file.size for file in files) for _, files in groups]
+    units = [(each, files) for each in inputs for files in groups(each.files)]
+    keys = [digest(code_hash(__name__), each.identity(files)) for each, files in units]
+    sizes = [sum(file.size for file in files) for _, files in units]
     results = store.recall_all(keys, _GroupResult)
     left = sum(size for index, size in enumerate(sizes) if index not in results)
     jobs = []
-    for index, (each, files) in enumerate(groups):
+    for index, (each, files) in enumerate(units):
         if index in results:
             continue
         # A file that is much of the input gets as many of the cores. Each streams it, if parsing holds the GIL.
@@ -131,10 +131,10 @@ def read(pipeline: Pipeline, inputs: list[Input], store: Store, executor: Execut
             store.remember(keys[index], results[index])
 
     found: dict[str, list[Parsed]] = {each.name: [] for each in inputs}
-    for index, (each, _) in enumerate(groups):
+    for index, (each, _) in enumerate(units):
         found[each.name] += results[index].batches
     for each in inputs:
-        _check(pipeline, each, found[each.name], store)
+        check(pipeline, each, found[each.name], store)
     return found
 
 
@@ -145,7 +145,7 @@ def first_rejected(store: Store, found: list[Parsed]) -> str:
     return "{}:{}: {}".format(*table.sort(pl.col("cause") == NO_MAIN_TEXT, maintain_order=True).row(0))
 
 
-def _groups(files: list[InputFile]) -> Iterator[list[InputFile]]:
+def groups(files: list[InputFile]) -> Iterator[list[InputFile]]:
     """Small files share a task. A file's own name and size say if it ends a group, so a new one changes one group."""
     group: list[InputFile] = []
     for file in files:
@@ -157,24 +157,31 @@ def _groups(files: list[InputFile]) -> Iterator[list[InputFile]]:
         yield group
 
 
+def stored(store: Store, source: str, place: str, batch: Batch) -> Parsed:
+    """Keep a batch in the store."""
+    documents, rejected, textless_pages, absent, other_fields = batch
+    shard = None
+    if len(documents):
+        shard = Shard(
+            source=source, place=place, documents=store.put(documents), size=documents.select(SIZE.sum()).item()
+        )
+    return Parsed(
+        shard=shard,
+        blank=shard and store.put(documents.clear()),
+        documents=len(documents),
+        rejected=len(rejected),
+        rejected_table=store.put(rejected) if len(rejected) else None,
+        textless_pages=textless_pages,
+        absent=absent,
+        other_fields=other_fields,
+    )
+
+
 def _read_group(
     store: Store, each: Input, files: list[InputFile], storage: Storage, parsers: int, stripe: int, stripes: int
 ) -> _GroupResult:
     def keep(number: int, parse: Callable[[], Batch]) -> Parsed:
-        documents, rejected, textless_pages, absent, other_fields = parse()
-        place, size = digest(files[0].url, number), documents.select(SIZE.sum()).item()
-        return Parsed(
-            shard=Shard(source=each.name, place=place, documents=store.put(documents), size=size)
-            if len(documents)
-            else None,
-            blank=store.put(documents.clear()) if len(documents) else None,
-            documents=len(documents),
-            rejected=len(rejected),
-            rejected_table=store.put(rejected) if len(rejected) else None,
-            textless_pages=textless_pages,
-            absent=absent,
-            other_fields=other_fields,
-        )
+        return stored(store, each.name, digest(files[0].url, number), parse())
 
     work = islice(enumerate(batches(each.name, each.source, files, storage, advance)), stripe, None, stripes)
     if parsers < 2:
@@ -188,7 +195,8 @@ def _read_group(
     return _GroupResult(batches=done + [future.result() for future in pending])
 
 
-def _check(pipeline: Pipeline, each: Input, found: list[Parsed], store: Store) -> None:
+def check(pipeline: Pipeline, each: Input, found: list[Parsed], store: Store) -> None:
+    """Refuse a source that is probably misread."""
     source, place = each.source, pipeline.place(*each.keys)
     documents, rejected = sum(batch.documents for batch in found), sum(batch.rejected for batch in found)
     others = list(dict.fromkeys(name for batch in found[:100] for name in batch.other_fields))

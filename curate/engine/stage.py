@@ -1,5 +1,6 @@
 """What one task does to one shard: a run of per-document steps, between two steps that need the corpus."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,25 +37,31 @@ class StageResult(BaseModel):
     rows: str | None = None
     """The table that a corpus step at the end needs."""
     generated: "StageResult | None" = None
+    seconds: dict[str, float] = {}
+    """That each step took, when it was done."""
+    values: list[str] = []
+    """The folders of the measured values that it used."""
 
 
 def run_stage(store: Store, stage: Stage, shard: Shard, verdicts: str | None) -> StageResult:
     """Apply a stage to a shard."""
-    work = _Work(store, stage, shard)
+    work, seconds = _Work(store, stage, shard), dict[str, float]()
     if stage.settles:
-        with _naming(stage.settles, shard):
+        with _naming(stage.settles, shard, seconds):
             work.settle(stage.settles.step, store.get(str(verdicts)))
     for planned in stage.steps:
-        with _naming(planned, shard):
+        with _naming(planned, shard, seconds):
             work.apply(planned)
-    return work.result()
+    return work.result().model_copy(update={"seconds": seconds})
 
 
 @contextmanager
-def _naming(planned: Planned, shard: Shard) -> Iterator[None]:
-    """Say which step a failure comes from."""
+def _naming(planned: Planned, shard: Shard, seconds: dict[str, float]) -> Iterator[None]:
+    """Time a step, and say that a failure comes from it."""
+    began = time.perf_counter()
     try:
         yield
+        seconds[planned.step.name] = time.perf_counter() - began
     except CurateError as error:
         raise type(error)(f"{planned.place}: {error}") from None
     except SystemExit as error:
@@ -83,7 +90,13 @@ class _Work:
         tallies = {name: dict(tally) for name, tally in self._tallies.items()}
         shard = self._docs.save()
         return StageResult(
-            shard=shard, tallies=tallies, kept=kept, kept_size=size, rows=self._rows, generated=self._generated
+            shard=shard,
+            tallies=tallies,
+            kept=kept,
+            kept_size=size,
+            rows=self._rows,
+            generated=self._generated,
+            values=sorted(self._values.folders),
         )
 
     def apply(self, planned: Planned) -> None:
@@ -201,7 +214,13 @@ class _Work:
         work = _Work(
             self._store,
             self._stage,
-            Shard(source=step.name, place=place, documents=self._store.put(documents), size=size),
+            Shard(
+                source=step.name,
+                place=place,
+                made_from=self._docs.shard.place,
+                documents=self._store.put(documents),
+                size=size,
+            ),
         )
         work._tallies[step.name].update(reached=len(made), generated=len(made))
         failed = work._decide(step, work._docs.frame["doc"], declared(step, made))

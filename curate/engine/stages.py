@@ -1,5 +1,6 @@
 """Taking all shards through a stage, and through the corpus step before it."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -46,6 +47,11 @@ class Stages:
         results = self.executor.once(
             label.replace(TOKENS, "tokens"), self.store, StageResult, keys, tasks, sizes, model
         )
+        # The steps of a stage share its time as they did that of its tasks.
+        (_, seconds), took = self.executor.seconds.pop(), Counter[str]()
+        for result in results:
+            took.update(result.seconds)
+        self.executor.seconds += [(name, seconds * part / (sum(took.values()) or 1)) for name, part in took.items()]
         return results + [result.generated for result in results if result.generated]
 
     def rows(self, results: list[StageResult]) -> ShardRows:

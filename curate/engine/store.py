@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -27,7 +27,7 @@ from curate.kernels.jit import Array
 
 R = TypeVar("R", bound=BaseModel)
 
-CACHE, SCRATCH = "curate-cache", "scratch"
+CACHE, RESULTS, SCRATCH = "curate-cache", "results", "scratch"
 TABLE_NAME = re.compile(r"(?:tables|values)/[0-9a-f/]+-\d+\.arrow")
 
 _REQUESTS_AT_ONCE = 16
@@ -51,6 +51,11 @@ class Store:
     """The cache. Deleting it loses only time."""
     checked: bool = True
     """Hash a table before its first use. That reads the columns that a memory map would spare."""
+    consulted: set[str] = field(default_factory=set, compare=False)
+    """The keys of the results that have been looked for."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.folder, self.checked)
 
     @classmethod
     def of(cls, work: Folder, checked: bool = True) -> "Store":
@@ -126,17 +131,18 @@ class Store:
             name for name, entry in self.folder.files(folder).items() if name.endswith(f"-{entry.size}.arrow")
         )
 
-    def remember(self, key: str, result: R) -> R:
+    def remember(self, key: str, result: R, folder: str = RESULTS) -> R:
         """Record that the work with this key is done."""
         text = result.model_dump_json()
-        self.folder.write(result_name(key), f"{digest(text)}\n{text}".encode(), durable=False)
+        self.folder.write(result_name(key, folder), f"{digest(text)}\n{text}".encode(), durable=False)
         return result
 
-    def recall(self, key: str, kind: type[R]) -> R | None:
-        """The result of the work with this key, if it was done and its tables are still there."""
-        checksum, _, text = (self.folder.read(result_name(key)) or b"").decode(errors="replace").partition("\n")
+    def recall(self, key: str, kind: type[R], folder: str = RESULTS, whole: bool = True) -> R | None:
+        """The result of the work with this key, if it was done and its tables are still there, or need not be."""
+        self.consulted.update([key] if folder == RESULTS else [])
+        checksum, _, text = (self.folder.read(result_name(key, folder)) or b"").decode(errors="replace").partition("\n")
         with suppress(ValidationError):
-            if checksum == digest(text) and all(map(self._is_there, set(TABLE_NAME.findall(text)))):
+            if checksum == digest(text) and (not whole or all(map(self._is_there, set(TABLE_NAME.findall(text))))):
                 return kind.model_validate_json(text)
         return None
 
@@ -187,9 +193,9 @@ class Stored:
         return self.store.get(self.name)
 
 
-def result_name(key: str) -> str:
+def result_name(key: str, folder: str = RESULTS) -> str:
     """The file that records some work."""
-    return f"results/{key[:2]}/{key}.json"
+    return f"{folder}/{key[:2]}/{key}.json"
 
 
 def _name(folder: str, content: pa.Buffer) -> str:

@@ -1,5 +1,8 @@
 """Measured values, stored under a hash of each row's input, so that no row is measured twice."""
 
+import sys
+import traceback
+
 import polars as pl
 
 from curate.engine.planned import Planned
@@ -17,6 +20,7 @@ class Values:
 
     def __init__(self, store: Store, place: str, fields: list[str]) -> None:
         self._store, self._place, self._fields = store, place, fields
+        self.folders: set[str] = set()
         self._derived: dict[Derived, pl.DataFrame] = {}
 
     def reads(self, step: Step) -> list[str]:
@@ -30,12 +34,18 @@ class Values:
         inputs = pl.Series("_input", row_hashes(rows, ["_hash" if name == "text" else name for name in reads]))
         folder = f"values/{self._place}/{digest(planned.key, [(n, rows.schema[n]) for n in reads])}"
         tables = self._store.tables(folder)
+        self.folders.add(folder)
         known = [self._store.get(name) for name in tables]
         new = ~inputs.is_in(pl.concat(table["_input"] for table in known).implode()) if known else inputs.is_not_null()
         todo = rows.with_columns(inputs).filter(new)
         for start in range(0, len(todo) or not known, size := _MODEL_ROWS if step.gpu else len(todo) or 1):
             some = todo.slice(start, size)
-            known.append(self._measure(planned, some, reads).with_columns(some["_input"]))
+            try:
+                known.append(self._measure(planned, some, reads).with_columns(some["_input"]))
+            except (CurateError, OSError, MemoryError):
+                raise
+            except Exception as error:
+                raise self._blamed(planned, some, reads, error) from error
             tables.append(self._store.put(known[-1], folder))
             advance((start + len(some)) / max(len(todo), 1) if step.gpu else 0)
         values = pl.concat(known)
@@ -65,6 +75,32 @@ class Values:
                     pl.select(pl.when(found[name] != docs[name]).then(found[name])).to_series().alias(f"new {name}")
                 )
         return pl.DataFrame(values)
+
+    def _blamed(self, planned: Planned, rows: pl.DataFrame, reads: list[str], error: Exception) -> CurateError:
+        """Find a document that a step fails on, by halves."""
+        while len(rows) > 1:
+            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+                try:
+                    self._measure(planned, half, reads)
+                except Exception as again:
+                    rows, error = half, again
+                    break
+            else:
+                break
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename == sys.modules[type(planned.step).__module__].__file__]
+        cause = (
+            f"{type(error).__name__}: {str(error).strip()[:300]} (at "
+            f"{(own or frames)[-1].filename}:{(own or frames)[-1].lineno})"
+        )
+        if len(rows) != 1:
+            return CurateError(
+                f"the step fails on {len(rows):,} documents together, though not on either half: {cause}."
+            )
+        return CurateError(
+            f"the step fails on document {rows['id'][0]!r} of source '{rows['source'][0]}': {cause}. "
+            "Mend the step, or leave the document out with `keep` or `where`."
+        )
 
     def _derive(self, function: Derived, rows: pl.DataFrame) -> pl.Series:
         """A function of the text, from an earlier step of this task if that had the same texts."""

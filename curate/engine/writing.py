@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +38,8 @@ class WrittenShard(NamedTuple):
     """Of each of its files, by their endings."""
     domains: dict[int, tuple[int, int]]
     """Documents and tokens."""
+    keys: str
+    """A table of the documents' `_key`."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,9 @@ class Files:
         """What is written of a shard's kept documents."""
         rows = Documents(self.store, shard, self.schema).frame.filter(KEPT)
         if not self.tokens:
-            return rows.select("doc", *self.schema)
+            return rows.select("doc", "_key", *self.schema)
         ids = Values(self.store, shard.place, []).of(self.tokens[1], rows)[0]["0"]
-        return rows.select("doc", SIZE, pl.col(TOKENS) + self.tokens[0].added).with_columns(ids=ids)
+        return rows.select("doc", "_key", SIZE, pl.col(TOKENS) + self.tokens[0].added).with_columns(ids=ids)
 
     def write(self, part: Part, name: str, slot: Slot) -> WrittenShard | None:
         """One shard, unless there is no document for it. Rows with a `_position` are put in that order."""
@@ -84,7 +86,15 @@ class Files:
             }
         tokens = int(documents[TOKENS].sum()) if TOKENS in documents else None
         sums = documents.group_by("_domain").agg(pl.len(), pl.sum(TOKENS)).rows() if "_domain" in documents else []
-        return WrittenShard(name, slot, len(documents), tokens, checksums, {row[0]: row[1:] for row in sums})
+        return WrittenShard(
+            name,
+            slot,
+            len(documents),
+            tokens,
+            checksums,
+            {row[0]: row[1:] for row in sums},
+            self.store.put(documents.select("_key")),
+        )
 
 
 @dataclass(frozen=True)
@@ -112,11 +122,15 @@ class Writer:
             name, copies.scatter(lambda part: part["_shard"].to_numpy(), len(placed.slots)).parts, placed.slots
         )
 
-    def rejected(self, tables: Iterable[tuple[str, str]], name: str) -> None:
+    def rejected(self, tables: Iterable[tuple[str, str]], name: str, hide: Callable[[list[str]], list[str]]) -> None:
         """List the records that were set aside, from each source's tables of them."""
         with self.files.staging.writing(name) as file, file.open("wb") as stream:
             for source, table in tables:
-                self.files.store.get(table).select(pl.lit(source).alias("source"), pl.all()).write_ndjson(stream)
+                rows = self.files.store.get(table)  # a file's name, or a field's in a cause, may be personal data
+                rows = rows.with_columns(
+                    pl.Series(column, hide(rows[column].to_list())) for column in ("file", "cause")
+                )
+                rows.select(pl.lit(source).alias("source"), pl.all()).write_ndjson(stream)
 
     def _even(self, results: list[StageResult]) -> list[Part]:
         starts = [0, *accumulate(result.kept_size for result in results)]

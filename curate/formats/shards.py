@@ -36,6 +36,9 @@ class Output(Options):
     """A folder of shards for each domain. Without `mix.domains`, those are the sources."""
     eos_token: str | None = None
     """What ends a document in shards of ids. Default: the tokenizer's own."""
+    examples: bool = True
+    """Show excerpts of documents, dropped ones too, and their sites in `report.html`. Personal data in them is
+    masked."""
     allow_empty: bool = False
     """Publish a dataset even if it has no documents."""
 

@@ -1,1 +1,1 @@
-"""Describing a dataset to people."""
+"""Describing a run to people: its card and report, and `preview`, `explain` and `query`."""

@@ -5,7 +5,7 @@ from curate.formats.manifest import Manifest
 Rows = list[list[str]]
 """The first is the header."""
 
-_SOURCES_SHOWN = 6
+_SOURCES_SHOWN, _WARNINGS = 6, 10
 
 
 def funnel(manifest: Manifest) -> Rows:
@@ -45,6 +45,21 @@ def mixture(manifest: Manifest) -> Rows:
             figures = f"{entry['planned']:,}", f"{entry['tokens']:,}", f"{entry['tokens'] / total:.1%}"
             rows.append([str(number), name, *figures, f"{entry['documents']:,}", f"{entry['epochs']:.2f}"])
     return rows
+
+
+def warnings(manifest: Manifest) -> list[str]:
+    """A sentence for each step that dropped more than nine tenths of a source."""
+    found = []
+    for step in manifest["steps"]:
+        for source, entry in step["sources"].items():
+            dropped, reached = entry["reached"] - entry["kept"], entry["reached"]
+            if 10 * dropped > 9 * reached:
+                reason = max(entry["dropped"], key=entry["dropped"].get)
+                found.append(
+                    f"{step['name']} dropped {dropped / reached:.1%} of {source} ({dropped:,} of "
+                    f"{reached:,}), mostly as {reason}."
+                )
+    return found[:_WARNINGS] + [f"There are {len(found) - _WARNINGS:,} more such cases."] * (len(found) > _WARNINGS)
 
 
 def spending(manifest: Manifest) -> Rows:

@@ -71,6 +71,7 @@ def batches(
     files: Sequence[InputFile],
     storage: Storage,
     advance: Callable[[float], None] = lambda share: None,
+    batch_bytes: int | None = None,
 ) -> Iterator[Callable[[], Batch]]:
     """Stream the files, and yield the work of parsing each batch, which any thread may do."""
     pieces: list[_Piece] = []
@@ -83,7 +84,7 @@ def batches(
             if len(chunk.lines):
                 pieces.append(_Piece(file, record, chunk))
             size, records, record = size + chunk.size, records + len(chunk.lines), record + len(chunk.lines)
-            if pieces and (size >= BATCH_BYTES or records >= BATCH_RECORDS):
+            if pieces and (size >= (batch_bytes or BATCH_BYTES) or records >= BATCH_RECORDS):
                 yield partial(_parse, name, source, pieces)
                 pieces, size, records = [], 0, 0
         done += file.size

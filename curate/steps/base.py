@@ -86,6 +86,11 @@ class Step(Options):
         reasons = [pl.when(rule).then(pl.lit(name)) for name, rule in self.drop_reasons().items()]
         return docs.with_columns(_reason=pl.coalesce(*reasons, pl.lit(None, pl.String)))["_reason"]
 
+    def hide(self, texts: list[str]) -> list[str]:
+        """For a step that masks: some texts as it would leave them. Applied to all that is published beside the
+        shards."""
+        return texts
+
     def public(self, column: str) -> str:
         """What users call a column: the step's name if it is the only one or is `value`; else `name_column`."""
         return self.name if len(self.columns) == 1 or column == "value" else f"{self.name}_{column}"

@@ -128,7 +128,7 @@ class Examples:
             self.progress.note(f"{option}: set aside {rejected:,} record(s), {first}")
 
     def _of_pipeline(self, name: str, column: str | None) -> Iterable[pl.DataFrame]:
-        pipeline = load(name, **self.pipeline_options, before=os.path.abspath(self.model))
+        pipeline = load(name, **self.pipeline_options, before=os.path.abspath(self.model), publishes=False)
         job = Job.of(self._up_to(pipeline, column))
         fields = declared_fields(job.sources)
         schema = [

@@ -139,24 +139,24 @@ def test_a_changed_edit_reaches_later_steps(project):
 
 def test_lost_or_cut_files_are_made_again(project, job):
     curate.run(job())
-    expected = project.files()
+    expected = project.repeatable()
     tables = sorted(project.folder.glob(".curate/curate-cache/**/*.arrow"))
     for file in tables[::3]:
         file.unlink()
     for file in [*tables[1::3], next(project.folder.glob("out/data/*"))]:
         file.write_bytes(file.read_bytes()[:50])
     curate.run("pipeline.yaml")
-    assert project.files() == expected
+    assert project.repeatable() == expected
 
 
 def test_any_worker_count_gives_the_same_bytes(project, job, monkeypatch):
     curate.run(job(), workers=1)
-    expected = project.files()
+    expected = project.repeatable()
     for workers, process_bytes in [(2, 1 << 40), (2, 0)]:
         monkeypatch.setattr("curate.engine.job._PROCESS_BYTES", process_bytes)
         shutil.rmtree(".curate"), shutil.rmtree("out")
         curate.run("pipeline.yaml", workers=workers)
-        assert project.files() == expected
+        assert project.repeatable() == expected
 
 
 def run_until(folder, fatal, dataset_only):
@@ -193,7 +193,7 @@ def test_killed_at_any_point_the_old_dataset_stays_whole_and_a_rerun_gives_the_s
         assert {name: project.files()[name] for name in named} in (old, new)
         curate.run("pipeline.yaml", workers=1)
         assert project.shards() == new
-        assert project.files().keys() - new.keys() == {"manifest.json", "README.md", "rejected.jsonl"}
+        assert project.files().keys() - new.keys() == {"manifest.json", "README.md", "report.html", "rejected.jsonl"}
         if child.exitcode == 0:
             break
         assert child.exitcode == -signal.SIGKILL

@@ -37,6 +37,10 @@ class Pii(Edit):
         edited = [masker.column(column) for column in docs]
         return pl.DataFrame(edited).with_columns(**{f"{kind}_count": counts for kind, counts in masker.counts.items()})
 
+    def hide(self, texts: list[str]) -> list[str]:
+        found = {row: text for row, text, _ in masked(Utf8.of(texts), self.mask)}
+        return [found.get(row, text) for row, text in enumerate(texts)]
+
 
 class _Masker:
     def __init__(self, kinds: list[Kind], rows: int) -> None:

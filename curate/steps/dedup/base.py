@@ -44,7 +44,12 @@ class Dedup(Compared):
     prefer: Limit[OrderBy | None] = None
     """Which copy survives, as in SQL's ORDER BY: `quality DESC`. NULLs come last. Default: the first."""
 
-    columns: ClassVar[Columns] = {"duplicate_of": pl.String, "similarity": pl.Float32, "cluster_size": pl.Int64}
+    columns: ClassVar[Columns] = {
+        "duplicate_of": pl.String,
+        "similarity": pl.Float32,
+        "cluster_size": pl.Int64,
+        "_survivor": pl.UInt64,
+    }
     unpublished: ClassVar[tuple[str, ...]] = ("duplicate_of", "similarity")
     holds_gil = False
 
@@ -116,15 +121,16 @@ class Dedup(Compared):
                 ~copy & (part["component"] == (part["component"].max() or 0)),
             )
             held = [part.filter(runs_on).with_columns(settled=True)]
-            yield _verdicts(part, copy, part["id"][survivor], similarity).filter(~runs_on)
+            yield _verdicts(part, copy, part.select("id", "_key")[survivor], similarity).filter(~runs_on)
         for part in held:
-            yield _verdicts(part, pl.Series(np.zeros(len(part), bool)), part["id"], np.zeros(len(part)))
+            yield _verdicts(part, pl.Series(np.zeros(len(part), bool)), part, np.zeros(len(part)))
 
 
-def _verdicts(part: pl.DataFrame, copy: pl.Series, survivor: pl.Series, similarity: Array) -> pl.DataFrame:
+def _verdicts(part: pl.DataFrame, copy: pl.Series, survivor: pl.DataFrame, similarity: Array) -> pl.DataFrame:
     return part.select(
         "doc",
-        duplicate_of=pl.when(copy).then(survivor),
+        duplicate_of=pl.when(copy).then(survivor["id"]),
+        _survivor=pl.when(copy).then(survivor["_key"]),
         similarity=pl.when(copy).then(pl.Series(similarity, dtype=pl.Float32)),
         cluster_size=pl.when(~copy).then("_copies"),
     )

@@ -128,6 +128,8 @@ def rules(checks: dict[str, Checks]) -> dict[str, pl.Expr]:
         values = {
             style: None if (value := getattr(each, name)) is None else float(value) for style, each in checks.items()
         }
+        if len(set(values.values())) == 1:
+            return pl.lit(values.popitem()[1], pl.Float32)
         return pl.col("style").replace_strict(values, default=None, return_dtype=pl.Float32)
 
     return {
