@@ -15,7 +15,7 @@ import tokenizers
 
 import curate
 
-NO_CHECKS = dict.fromkeys(["max_copied", "min_ratio", "max_ratio", "max_new_numbers"], "off")
+NO_CHECKS = dict.fromkeys(["max_copied", "min_grounded", "min_ratio", "max_ratio", "max_new_numbers"], "off")
 SAMPLE = Path(__file__).parents[1] / "pipelines" / "demo"
 
 

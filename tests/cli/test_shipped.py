@@ -5,7 +5,7 @@ import re
 import pytest
 import stand_ins
 from fake_llm import paraphrase, passage
-from helpers import SAMPLE, read_jsonl
+from helpers import NO_CHECKS, SAMPLE, read_jsonl
 
 import curate
 from curate.engine.pipeline import SHIPPED, shipped_pipelines
@@ -70,7 +70,7 @@ def test_rewrite_train_and_rerun_asks_nothing_twice(project, llm, name, options)
 def test_rewriting(project, llm, name, options):
     good = read_jsonl(GOOD)[0]["text"]
     llm.answer = lambda r: f"Question: Why?\nAnswer: {paraphrase(passage(r))}" if name == "wrap" else good
-    options["set"]["steps.rewrite.checks"] = {"max_new_numbers": "off", "max_ratio": "off"}
+    options["set"]["steps.rewrite.checks"] = NO_CHECKS
     manifest = curate.run(name, output="out", **options)
     assert {d["source"] for d in project.documents()} == {"web", "rewritten"}
     assert manifest["counts"]["generated"] == 100 if name == "wrap" else 0 < manifest["counts"]["generated"] < 70

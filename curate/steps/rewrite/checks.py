@@ -31,6 +31,9 @@ _LEFTOVER = re.compile(
     r"|\bi(?:['’]ve| have) (?:rewritten|paraphrased|rephrased)\b",
     re.IGNORECASE | re.MULTILINE,
 )
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af"  # there, and in Korean, two characters make a stem
+_STEM = re.compile(rf"(?<![^\W{_UNSPACED}])((?:[^\W\d_{_UNSPACED}]|[\u0900-\u0dff]){{5}})|(?=([{_UNSPACED}]{{2}}))")
+_FRAME, _ENOUGH_STEMS = {"quest", "answe", "which", "there", "their", "these", "about", "would", "shoul", "where"}, 8
 _NUMBER = re.compile(r"\d+(?:[.,'\u202f]\d+)*")
 _NUMBERING = re.compile(r"^[\W_]*(?:(?:step|question|answer|q|a) ?\d+|\d{1,2}[.)](?!\d))", re.IGNORECASE | re.MULTILINE)
 _UNITS = (
@@ -62,8 +65,10 @@ class Checks(Options):
     """Drop one that is plainly in another language than its original."""
     max_repetition: Share | None = 0.3
     """The share of a piece's word 5-grams that may be repeats."""
-    max_copied: Share | None = 0.85
+    max_copied: Share | None = 0.7
     """The share of all its word 5-grams that may stand in the original."""
+    min_grounded: Share | None = 0.33
+    """The least share of a piece's longer words, by their first five letters, that its original has too."""
     min_ratio: float | None = Field(0.25, ge=0)
     """The least that a piece may shrink to, as a share of its characters."""
     max_ratio: float | None = Field(3, gt=0)
@@ -90,6 +95,7 @@ class Measured(NamedTuple):
     repetition: float
     runs: int
     copied_runs: int
+    grounded: float | None
     min_ratio: float
     max_ratio: float
     new_numbers: int
@@ -115,6 +121,7 @@ class Checker:
             repetition=1 - len(set(runs)) / len(runs) if runs else 0,
             runs=len(runs),
             copied_runs=sum(run in old for run in runs),
+            grounded=_grounded(source, result),
             min_ratio=len(result) / len(source),
             max_ratio=len(result) / max(len(source), 200),
             new_numbers=_new_numbers(source, result),
@@ -124,26 +131,30 @@ class Checker:
 def rules(checks: dict[str, Checks]) -> dict[str, pl.Expr]:
     """The drop reasons, given each style's limits."""
 
-    def limit(name: str) -> pl.Expr:
-        values = {
-            style: None if (value := getattr(each, name)) is None else float(value) for style, each in checks.items()
-        }
-        if len(set(values.values())) == 1:
-            return pl.lit(values.popitem()[1], pl.Float32)
-        return pl.col("style").replace_strict(values, default=None, return_dtype=pl.Float32)
+    def applies(name: str) -> pl.Expr:
+        return pl.col("style").is_in([style for style, each in checks.items() if getattr(each, name)])
+
+    def beyond(column: str, name: str) -> pl.Expr:
+        limits, value = {style: getattr(each, name) for style, each in checks.items()}, pl.col(column)
+        rule = pl.col("style").is_null()
+        for limit in dict.fromkeys(limit for limit in limits.values() if limit is not None):
+            styles = [style for style in limits if limits[style] == limit]
+            rule |= pl.col("style").is_in(styles) & (value < limit if name.startswith("min_") else value > limit)
+        return rule
 
     return {
         **{name: pl.col(name) for name in ("too_long", "cut_off", "empty")},
-        "refusal": pl.col("refusal") & (limit("no_refusal") > 0),
+        "refusal": pl.col("refusal") & applies("no_refusal"),
         "malformed": pl.col("malformed"),
-        "leftover": pl.col("leftover") & (limit("no_leftover") > 0),
-        "loop": pl.col("repetition") > limit("max_repetition"),
-        "copy": pl.col("copied") > limit("max_copied"),
-        "shrunk": pl.col("min_ratio") < limit("min_ratio"),
-        "inflated": pl.col("max_ratio") > limit("max_ratio"),
-        "other_language": pl.col("other_language") & (limit("same_language") > 0),
-        "new_numbers": pl.col("new_numbers") > limit("max_new_numbers"),
-        "off_topic": pl.col("similarity") < limit("min_similarity"),
+        "leftover": pl.col("leftover") & applies("no_leftover"),
+        "loop": beyond("repetition", "max_repetition"),
+        "copy": beyond("copied", "max_copied"),
+        "shrunk": beyond("min_ratio", "min_ratio"),
+        "inflated": beyond("max_ratio", "max_ratio"),
+        "other_language": pl.col("other_language") & applies("same_language"),
+        "invented": beyond("grounded", "min_grounded"),
+        "new_numbers": beyond("new_numbers", "max_new_numbers"),
+        "off_topic": beyond("similarity", "min_similarity"),
     }
 
 
@@ -161,10 +172,16 @@ def _is_new(pattern: re.Pattern[str], source: str, result: str) -> bool:
     return any(match[0].strip().lower() not in source.lower() for match in pattern.finditer(result))
 
 
+def _grounded(source: str, result: str) -> float | None:
+    old, new = ({stem or pair for stem, pair in _STEM.findall(text.lower())} for text in (source, result))
+    new -= _FRAME
+    return len(new & old) / len(new) if len(new) >= _ENOUGH_STEMS else None
+
+
 def _language_changed(source: str, result: str) -> bool:
     languages, shares = Cld2().identify(texts := Utf8.of([source, result]))
     long_enough = min(texts.offsets[1], texts.offsets[2] - texts.offsets[1]) >= 60
-    return bool(long_enough and shares.min() >= 0.8 and UNKNOWN not in languages and languages[0] != languages[1])
+    return bool(long_enough and shares[0] >= 0.5 and shares[1] >= 0.8 and UNKNOWN not in languages and languages[0] != languages[1])
 
 
 def _new_numbers(source: str, result: str) -> int:

@@ -49,7 +49,7 @@ class Rewrite(Generate):
     columns = {
         "style": pl.String,
         **dict.fromkeys(_FAULTS, pl.Boolean),
-        **dict.fromkeys(("repetition", "copied", "min_ratio", "max_ratio", "similarity"), pl.Float32),
+        **dict.fromkeys(("repetition", "copied", "grounded", "min_ratio", "max_ratio", "similarity"), pl.Float32),
         "new_numbers": pl.Int32,
     }
     unpublished = tuple(columns)[1:]
@@ -100,7 +100,7 @@ class Rewrite(Generate):
             whole = f"{source}\n\n{text}" if style.after_source else text
             rows.append((style.name, source, text, whole, result is None, *checkers[number](source, text)))
         names = ["style", "source", "result", "text", "malformed", *Measured._fields]
-        pieces = pl.DataFrame(rows, names, orient="row", infer_schema_length=None).with_columns(
+        pieces = pl.DataFrame(rows, names, schema_overrides={"grounded": pl.Float64}, orient="row", infer_schema_length=None).with_columns(
             *replies.select("doc", "prompt"),
             too_long=replies["finish"] == "too_long",
             cut_off=replies["finish"] == "length",
@@ -115,7 +115,7 @@ class Rewrite(Generate):
                 pl.first("style"),
                 pl.col(_FAULTS).any(),
                 pl.max("repetition", "max_ratio"),
-                pl.min("min_ratio", "similarity"),
+                pl.min("grounded", "min_ratio", "similarity"),
                 pl.sum("new_numbers"),
                 copied=pl.sum("copied_runs") / pl.sum("runs"),
             )
