@@ -30,6 +30,6 @@ $(READY): requirements.lock pyproject.toml
 
 # Needs uv. The CUDA libraries are left out: each build of torch pins its own, and a CPU build has none.
 lock:
-	echo 'torch==2.13.0' | uv pip compile pyproject.toml --extra models --extra s3 --extra trafilatura --group dev --constraints - \
+	echo 'torch==2.13.0' | uv pip compile pyproject.toml --extra models --extra s3 --extra slurm --extra trafilatura --group dev --constraints - \
 		--universal --python-version 3.11 --no-header --no-annotate --quiet \
 		| grep -vE '^(nvidia-|cuda-|triton)' > requirements.lock

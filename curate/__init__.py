@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from curate.errors import CurateError, LockedError, PipelineError
 
 if TYPE_CHECKING:
-    from curate.api import demo, explain, init, preview, query, run, train, verify
+    from curate.api import demo, explain, gc, init, preview, query, run, train, verify
 
 __all__ = [
     "CurateError",
@@ -14,6 +14,7 @@ __all__ = [
     "PipelineError",
     "demo",
     "explain",
+    "gc",
     "init",
     "preview",
     "query",

@@ -1,5 +1,6 @@
 """What the commands do, as Python functions."""
 
+import datetime
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import polars as pl
 
 from curate.engine import run as engine
+from curate.engine.gc import Collected, collect
 from curate.engine.pipeline import SHIPPED, Pipeline, load, storage_options
 from curate.engine.record import Record, last_run
 from curate.engine.store import Store
@@ -16,6 +18,7 @@ from curate.engine.tasks import Progress
 from curate.errors import CurateError, PipelineError, public_url
 from curate.formats.folder import DatasetFolder
 from curate.formats.manifest import Manifest
+from curate.formats.storage import open_folder
 from curate.formats.verify import problems
 from curate.models.encoder import DEFAULT_ENCODER
 from curate.models.network import require_networks
@@ -28,6 +31,7 @@ from curate.training.evaluation import Trained
 from curate.training.examples import Examples, is_pipeline
 
 PathLike = str | os.PathLike[str]
+Date = str | datetime.date | None
 Paths = PathLike | Sequence[PathLike]
 
 
@@ -38,6 +42,7 @@ class WhichRun(TypedDict, total=False):
     set: Mapping[str, Any] | None
     input: Paths
     output: PathLike | None
+    date: Date
     progress: Progress | None
 
 
@@ -49,11 +54,12 @@ def run(
     workers: int | None = None,
     input: Paths = (),
     output: PathLike | None = None,
+    date: Date = None,
     progress: Progress | None = None,
 ) -> Manifest:
     """Run, resume or update a pipeline, and return the dataset's manifest. The arguments are `curate run`'s."""
     settings = {**(set or {}), **({} if workers is None else {"cluster.workers": workers})}
-    return engine.run(_load(pipeline, config, settings, input, output), progress or Progress(), describe)
+    return engine.run(_load(pipeline, config, settings, input, output, date=date), progress or Progress(), describe)
 
 
 def preview(
@@ -64,11 +70,12 @@ def preview(
     config: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
     input: Paths = (),
+    date: Date = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Run a pipeline on a sample, and publish nothing. Returns what `curate preview --json` prints."""
     return previewing.preview(
-        _load(pipeline, config, set, input, None, publishes=False), documents, llm, progress or Progress()
+        _load(pipeline, config, set, input, None, date=date, publishes=False), documents, llm, progress or Progress()
     )
 
 
@@ -99,6 +106,7 @@ def train(
     config: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
     input: Paths = (),
+    date: Date = None,
     progress: Progress | None = None,
 ) -> Trained:
     """Train a classifier, and say how good it is. The arguments are `curate train`'s."""
@@ -114,7 +122,7 @@ def train(
     kind = kind or ("embedding" if str(output).endswith(".json") else "fasttext")
     trainer = classifiers.Embedding(encoder, progress) if kind == "embedding" else classifiers.FastText()
     classifiers.check_output(trainer, Path(output))
-    options = {"config": config and str(config), "settings": set, "inputs": _paths(input)}
+    options = {"config": config and str(config), "settings": set, "inputs": _paths(input), "date": date}
     examples = Examples(str(output), text, where, max_examples or (10_000 if distil else 200_000), options, progress)
     found = examples.read("DATA", data, label or distil) if data else examples.sides(good, bad)
     return classifiers.train(trainer, found, classes, Path(output), progress)
@@ -126,6 +134,17 @@ def verify(dataset: PathLike, *, config: PathLike | None = None) -> Manifest:
     if found := problems(folder, manifest):
         raise CurateError("\n  ".join([f"{public_url(str(dataset))} has {len(found):,} fault(s):", *found]))
     return manifest
+
+
+def gc(
+    where: PathLike = ".curate", *, config: PathLike | None = None, dry_run: bool = False, replies: bool = False
+) -> Collected:
+    """Free what no current pipeline uses of a work folder, given as itself or by a pipeline file."""
+    if os.path.isfile(where):
+        work = _load(where, config, None, (), None, with_steps=False, publishes=False).work
+    else:
+        work = open_folder(str(where), storage_options(str(config) if config else None))
+    return collect(work, dry_run, replies)
 
 
 def init(file: PathLike = "pipeline.yaml") -> None:
@@ -173,7 +192,9 @@ def _load(
 
 def _last_run(pipeline: PathLike, options: WhichRun) -> tuple[Store, Record]:
     given = options.get("config"), options.get("set"), options.get("input", ()), options.get("output")
-    return last_run(_load(pipeline, *given, with_steps=False), options.get("progress") or Progress())
+    return last_run(
+        _load(pipeline, *given, date=options.get("date"), with_steps=False), options.get("progress") or Progress()
+    )
 
 
 def _paths(paths: Paths) -> list[str]:

@@ -48,3 +48,12 @@ def rewrite(project, llm):
         return project.run(**{"steps": steps, "llm": {"server": llm.url}, **(more or {})})
 
     return run
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    from fake_s3 import FakeS3
+
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with FakeS3() as server:
+        yield server

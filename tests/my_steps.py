@@ -91,3 +91,22 @@ class OnGpu(Measure):
 
     def measure(self, docs):
         return pl.DataFrame({"where": [f"{os.environ['CUDA_VISIBLE_DEVICES']} {os.getpid()}"] * len(docs)})
+
+
+class Mine(Measure):
+    """Goes off on a text that has the trigger: every time, or only while `fuse` exists."""
+
+    trigger: str
+    how: str = "raise"
+    fuse: Limit[str | None] = None
+
+    columns = {"value": pl.Int64}
+
+    def measure(self, docs):
+        if docs["text"].str.contains(self.trigger, literal=True).any() and (not self.fuse or os.path.exists(self.fuse)):
+            if self.fuse:
+                os.unlink(self.fuse)
+            if self.how == "raise":
+                raise ValueError("boom")
+            os.kill(os.getpid(), 9)
+        return docs.select(value=pl.col("text").str.len_chars())

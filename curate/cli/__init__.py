@@ -3,7 +3,9 @@
 import atexit
 import gc
 import json
+import signal
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,11 +16,16 @@ from curate.errors import CurateError, printable
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def _terminate(_number: int, _frame: object) -> None:
+    raise KeyboardInterrupt("SIGTERM")
+
+
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         # Imports make a great many objects that last. Searching them for cycles was a third of a short run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        signal.signal(signal.SIGTERM, _terminate)
         try:
             return super().invoke(context)
         except CurateError as error:
@@ -27,9 +34,20 @@ class _Commands(click.Group):
             raise
         except OSError as error:  # a full disk, a folder that may not be written
             message, status = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", 1
-        except KeyboardInterrupt:
-            message, status = "interrupted. Finished work is stored; run again to resume.", 130
-        click.echo(f"Error: {printable(message)}", err=True)
+        except KeyboardInterrupt as stop:
+            message, status = "interrupted. Finished work is stored; run again to resume.", 143 if stop.args else 130
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except Exception:
+            if context.meta.get("log") != "json":
+                raise
+            message, status = traceback.format_exc(), 1
+        if context.meta.get("log") == "json":
+            from curate.cli.unattended import log
+
+            log("failed", "error", message=message, status=status)
+        else:
+            click.echo(f"Error: {printable(message)}", err=True)
         sys.exit(status)
 
 
@@ -63,6 +81,7 @@ def _pipeline_options(command: F) -> F:
         click.option(
             "--set", metavar="KEY=VALUE", multiple=True, callback=_settings, help="Such as steps.minhash.threshold=0.9."
         ),
+        click.option("--date", metavar="DATE", help="For {date}: YYYY-MM-DD or yesterday. Default: today."),
         click.option("--config", metavar="FILE", help="Where to run: work folder, cluster, storage and LLM."),
     ):
         command = option(command)
@@ -75,16 +94,22 @@ def _pipeline_options(command: F) -> F:
 @click.option("--output", metavar="FOLDER", help="Where to write the dataset.")
 @click.option("--workers", type=click.IntRange(1), help="Shards to work on at once. Default: one a core.")
 @click.option("--json", "as_json", is_flag=True, help="Print the manifest.")
-def run(pipeline: str, as_json: bool, **options: Any) -> None:
+@click.option("--log", type=click.Choice(["text", "json"]), default="text", help="The form of progress and errors.")
+@click.option(
+    "--metrics", metavar="FILE", type=click.Path(dir_okay=False), help="Write a Prometheus text file, however it ends."
+)
+def run(pipeline: str, as_json: bool, log: str, metrics: str | None, **options: Any) -> None:
     """Run, resume or update a pipeline.
 
     PIPELINE is a YAML file, or the name of a shipped pipeline with --input and --output.
     """
     from curate import api
-    from curate.cli import display
+    from curate.cli import display, unattended
 
-    with display.Display() as progress:
-        manifest = api.run(pipeline, progress=progress, **options)
+    click.get_current_context().meta["log"] = log
+    shown = unattended.JsonLog() if log == "json" else display.Display()
+    with unattended.metrics(metrics, pipeline) as manifest, shown as progress:
+        manifest |= api.run(pipeline, progress=progress, **options)
         progress.summary(manifest)
     if as_json:
         click.echo(json.dumps(manifest, indent=1))
@@ -189,6 +214,41 @@ def verify(dataset: str, config: str | None) -> None:
     from curate.report import tables
 
     click.echo(f"Whole: {tables.size(api.verify(dataset, config=config))}.")
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("pipeline")
+@click.argument("options", nargs=-1, type=click.UNPROCESSED)
+@click.option("--cron", required=True, metavar="WHEN", help='Such as "0 3 * * *": minute hour day month weekday.')
+@click.option("--for", "scheduler", required=True, type=click.Choice(["cron", "systemd", "slurm", "kubernetes"]))
+@click.option("--image", default="curate:latest", help="For Kubernetes: an image built from the Dockerfile.")
+def schedule(pipeline: str, options: tuple[str, ...], cron: str, scheduler: str, image: str) -> None:
+    """Print a job that runs a pipeline on a schedule.
+
+    OPTIONS are those of `curate run`. The job runs in the current folder.
+    """
+    from curate.cli.schedule import Schedule
+
+    given = run.make_context("run", [pipeline, *options]).params
+    click.echo(Schedule.of(cron, pipeline, list(options), given).text(scheduler, image), nl=False)
+
+
+@main.command("gc")
+@click.argument("where", default=".curate", metavar="[PIPELINE | WORK]")
+@click.option("--config", metavar="FILE", help="As the runs had it.")
+@click.option("--dry-run", is_flag=True, help="Only show what would be freed.")
+@click.option(
+    "--replies", is_flag=True, help="Also delete all stored LLM replies, which would have to be paid for again."
+)
+def collect(where: str, **options: Any) -> None:
+    """Free what no current pipeline uses of a work folder.
+
+    A pipeline is current if its file exists. What its last run used is kept.
+    """
+    from curate import api
+    from curate.cli import display
+
+    display.collected(api.gc(where, **options), options["dry_run"], options["replies"])
 
 
 @main.command()

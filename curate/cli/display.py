@@ -2,9 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterable
-from rich.segment import Segment
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +13,11 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.panel import Panel
 from rich.progress_bar import ProgressBar
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from curate.engine.gc import Collected
 from curate.engine.tasks import Progress
 from curate.errors import printable, public_url
 from curate.formats.manifest import Manifest
@@ -175,6 +176,16 @@ def trained(file: str, result: Trained) -> None:
     screen.print(f"On {result.held_out:,} held out: {figure}. Length alone gives {result.length_alone:.3f}.")
     rows = [[name, f"{limit:.4g}", *(f"{share:.0%}" for share in shares)] for name, limit, *shares in result.thresholds]
     screen.print(table([["label", "score from", "keeps", "precision", "recall"], *rows], text_columns=(0,)))
+
+
+def collected(found: Collected, dry_run: bool, replies: bool) -> None:
+    """What `gc` kept and freed."""
+    screen, size = console(stderr=False), filesize.decimal
+    for name, used in found.pipelines.items():
+        screen.print(printable(f"In use: {size(used)} by {name}"), soft_wrap=True)
+    fate = ("would go too" if dry_run else "were deleted") if replies else "were spared"
+    stored = f" {size(found.replies)} of LLM replies {fate}." * bool(found.replies)
+    screen.print(f"{'Would free' if dry_run else 'Freed'} {size(found.freed)}, leaving {size(found.kept)}.{stored}")
 
 
 def before_and_after(folder: str, manifest: Manifest) -> None:

@@ -6,6 +6,7 @@ go, each once, to the back end in one stream, so it never runs empty at a shard'
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -105,9 +106,10 @@ class Asking:
         if not (count := total(todo, pl.len())):
             return
         llm, executor, known = self.model.llm, requests.executor, set(self.model.replies.files())
-        llm.describe(self.model.name)
+        llm.describe(self.model.name, self.model.here)
         self.model.replies.remember(self.model.served)
-        with executor.models(llm.gpus_each() if llm.library() else 0, count, apart=llm.library() == "vllm") as lanes:
+        engines = executor.models(llm.gpus_each(), count, apart=llm.library() == "vllm")
+        with engines if llm.library() else nullcontext(1) as lanes:
             task = partial(_answer, self.step, self.model, todo.parts, known, -(-count // lanes), lanes)
             executor.map([partial(task, lane) for lane in range(lanes)], [1] * lanes)
 

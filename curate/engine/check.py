@@ -87,11 +87,11 @@ def all_steps(pipeline: Pipeline, fields: Fields, tokens: TokenFormat | None) ->
 
 def prepare(pipeline: Pipeline, steps: Steps, preview: Preview) -> list[Planned]:
     """Have each step check its models and extras, and work out the key of what it measures."""
-    planned = []
+    planned, here = [], bool(preview) or not (pipeline.spec.cluster.address or pipeline.spec.cluster.slurm)
     for keys, step in steps:
         with pipeline.at(*keys):
             step.check()
-            llm = Model.of(step, pipeline.spec.llm, pipeline.work, preview) if isinstance(step, Asks) else None
+            llm = Model.of(step, pipeline.spec.llm, pipeline.work, here, preview) if isinstance(step, Asks) else None
             planned.append(_planned(step, pipeline.place(*keys), llm))
     return planned
 

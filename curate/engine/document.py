@@ -183,20 +183,26 @@ def place_of(tree: Block, keys: Keys, file: str) -> str:
     return f"{place}: {path[1:]}" if path else place
 
 
-def expanded(node: Any, place: str = "") -> Any:
-    """Plain values, with `${VAR}` read from the environment."""
+def expanded(node: Any, words: dict[str, str], place: str = "") -> Any:
+    """Plain values, with `${VAR}` read from the environment, and some other words replaced."""
     if isinstance(node, Block):
-        return {key: expanded(value, node.places[key]) for key, value in node.items()}
+        return {key: expanded(value, words, node.places[key]) for key, value in node.items()}
     if isinstance(node, Items):
-        return [expanded(value, node.places[number]) for number, value in enumerate(node)]
+        return [expanded(value, words, node.places[number]) for number, value in enumerate(node)]
     if not isinstance(node, Written):
         return node
     for name in _VARIABLE.findall(node):
         if name not in os.environ:
             raise PipelineError(f"{place}: the environment variable {name} is not set.")
-    text = Written(_VARIABLE.sub(lambda match: os.environ[match[1]], node))
+    replaced = _VARIABLE.sub(lambda match: os.environ[match[1]], node)
+    text = Written(re.sub(r"\{\w+\}", lambda match: words.get(match[0], match[0]), replaced))
     text.folder = node.folder
     return text
+
+
+def variables(node: Any) -> list[str]:
+    """The names of those that a tree reads."""
+    return sorted(set(_VARIABLE.findall(str(node))))
 
 
 def recorded(node: Any) -> Any:

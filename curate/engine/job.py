@@ -9,7 +9,11 @@ import polars as pl
 import polars.selectors as cs
 
 from curate.engine import check, reading
-from curate.engine.cluster import Executor
+from curate.engine.cluster.embedded import Embedded
+from curate.engine.cluster.executor import Executor
+from curate.engine.cluster.remote import Remote
+from curate.engine.cluster.shipping import Needs
+from curate.engine.cluster.slurm import OnSlurm
 from curate.engine.ledger import Ledger
 from curate.engine.llm import Preview
 from curate.engine.pipeline import Pipeline
@@ -19,13 +23,14 @@ from curate.engine.stage import StageResult
 from curate.engine.stages import Stages
 from curate.engine.store import Store, Stored, digest
 from curate.engine.tasks import Progress
-from curate.errors import CurateError, PipelineError, public_url
+from curate.errors import CurateError, PipelineError, public_url, require
 from curate.formats.tokens import TokenFormat
 from curate.models.gpus import visible_gpus
 from curate.sources.files import inside
 from curate.sources.read import IN_PYTHON
 from curate.sources.records import conform
 from curate.steps.base import Asks, Corpus, Lookup
+from curate.steps.options import listed
 
 Passed = Callable[[Record], None]
 """Told where the documents are after each stage."""
@@ -68,6 +73,8 @@ class Job:
                 raise PipelineError(
                     f"it holds the work folder, {public_url(pipeline.spec.work)}. Choose another output or `work`."
                 )
+        if pipeline.spec.cluster.slurm:
+            require("dask_jobqueue", "slurm")
         (sources, against), tokens = reading.find_inputs(pipeline), check.token_format(pipeline)
         steps = check.all_steps(pipeline, fields := reading.declared_fields(sources), tokens)
         check.check_columns(pipeline, steps, fields)
@@ -87,7 +94,14 @@ class Job:
         """All that the dataset depends on, besides our code."""
         options = self.pipeline.spec.model_dump(include={"sources", "mix", "output", "seed"})
         files = [(each.identity(each.files), each.skipped) for each in self.inputs]
-        return [self.pipeline.record(), options, self.token_format, [each.identity() for each in self.planned], files]
+        return [
+            self.pipeline.record(),
+            options,
+            self.pipeline.date,
+            self.token_format,
+            [each.identity() for each in self.planned],
+            files,
+        ]
 
     def hide(self, texts: list[str]) -> list[str]:
         """Without all that the pipeline's steps mask."""
@@ -96,7 +110,14 @@ class Job:
         return texts
 
     def executor(self, progress: Progress, small: bool = False) -> Executor:
-        """With threads or processes, whichever suits the work. `small` is for a sample."""
+        """On the cluster that the config names. `small` is for a sample, which stays on this machine."""
+        options = self.pipeline.spec.cluster
+        if small or not (options.address or options.slurm):
+            return Executor(self._embedded(small), self.store, progress)
+        return Executor((OnSlurm if options.slurm else Remote)(options, self._needs(), progress), self.store, progress)
+
+    def _embedded(self, small: bool) -> Embedded:
+        """With threads or processes, whichever suits the work."""
         from dask.system import CPU_COUNT  # which knows of affinity and of a container's limit
 
         workers, size = self.pipeline.spec.cluster.workers or CPU_COUNT, sum(each.size() for each in self.inputs)
@@ -107,8 +128,20 @@ class Job:
         neural = libraries or any(each.step.uses_gpu() for each in self.planned)
         # vLLM starts processes of its own, which must not be forked from among our threads or outlive the run.
         model_workers = "vllm" in libraries or bool(neural and visible_gpus())
-        return Executor(
-            workers, not small and ((workers > 1 and in_python > _PROCESS_BYTES) or many), progress, model_workers
+        return Embedded(workers, not small and (in_python > _PROCESS_BYTES or many), model_workers, keep_models=small)
+
+    def _needs(self) -> Needs:
+        output, steps = self.pipeline.spec.output.path, [step for each in self.planned for step in each.steps()]
+        places = [each.files[0].url for each in self.inputs] + [output] * os.path.exists(output)
+        options = [value for step in steps for name, value in step if name != "against"]
+        options += [each.llm.tokenizer for each in self.planned if each.llm]
+        paths = [path for value in options for path in listed(value) if isinstance(path, str) and os.path.isabs(path)]
+        return Needs(
+            self.store,
+            [place for place in places if "://" not in place],
+            sorted({path for path in paths if os.path.exists(path)} - {"/"}),
+            sorted({step.__module__ for step in steps if not step.__module__.startswith("curate.")}),
+            {e.place: e.llm.llm.gpus_each() for e in self.planned if e.llm and e.llm.llm.library() == "vllm"},
         )
 
     def process(self, executor: Executor, progress: Progress, passed: Passed | None = None) -> Processed:
@@ -148,6 +181,8 @@ class Job:
             record = Record(
                 file=os.path.abspath(pipeline.file),
                 pipeline=pipeline.record(),
+                output=pipeline.spec.output.path,
+                dated=bool(pipeline.date),
                 steps=done,
                 shards=shards,
                 blank=store.put(pl.DataFrame(schema=dict(stage.schema))),

@@ -66,8 +66,8 @@ class Llm(Options):
         key = self.api_key.get_secret_value().strip() if self.api_key else None
         return [Endpoint(url, model, key) for url in self.server or ()]
 
-    def describe(self, model: str) -> Served:
-        """Fail now if the model cannot be had. Of several servers, some may be down."""
+    def describe(self, model: str, here: bool) -> Served:
+        """Fail now if the model cannot be had. Of several servers, some may be down. `here` is where it will run."""
         if self.server:
             found, down = list[Served](), list[Unavailable]()
             for endpoint in self.endpoints(model):
@@ -78,7 +78,8 @@ class Llm(Options):
             if not found:
                 raise down[0]
             return min(found, key=lambda served: served.context or math.inf)
-        require(*(("vllm", "vllm") if self.library() == "vllm" else ("transformers", "models")))
+        if here:
+            require(*(("vllm", "vllm") if self.library() == "vllm" else ("transformers", "models")))
         config, given = read_config(locate(model)), self.options.get("max_model_len")
         limit = (config.get("text_config") or config).get("max_position_embeddings")
         return Served(given if isinstance(given, int) and given > 0 else limit, model)
@@ -104,17 +105,18 @@ class Model:
     replies: Replies
     served: Served
     tokenizer: str | None
+    here: bool
     counted: bool = False
     """For a preview: each request's tokens are counted."""
     dry: bool = False
     """None is sent."""
 
     @classmethod
-    def of(cls, step: Asks, llm: Llm, work: Folder, preview: Preview) -> Self:
+    def of(cls, step: Asks, llm: Llm, work: Folder, here: bool, preview: Preview) -> Self:
         """Where replies are stored, a run may need no back end; so one that is missing fails it only when asked."""
         replies = Replies(work, content_hash(step.model) if os.path.isabs(step.model) else step.model)
         try:
-            served, live = llm.describe(step.model), True
+            served, live = llm.describe(step.model, here), True
         except (Unavailable, PipelineError):
             if not (remembered := replies.served() or (Served(None, step.model) if preview == "dry" else None)):
                 raise
@@ -125,7 +127,7 @@ class Model:
                 tokenizer = file if os.path.isfile(file := tokenizer_file(served.name)) else None
         if live and llm.server and not tokenizer:
             served = served._replace(counts=_count_on_server(llm.endpoints(step.model), "Hello") > 0)
-        model = cls(llm, step.model, replies, served, tokenizer, preview is not None, preview == "dry")
+        model = cls(llm, step.model, replies, served, tokenizer, here, preview is not None, preview == "dry")
         for prompt in step.prompts():
             model.window().fit(prompt)
         return model

@@ -64,6 +64,7 @@ def manifest_of(
         "tokenizer": record.get("tokenizer") or (DEFAULT_TOKENIZER if job.pipeline.spec.mix else None),
         "mixture": _mixture(mixture, written) if mixture else None,
         "pipeline": record,
+        "date": job.pipeline.date,
         "models": {each.step.name.replace("_tokens", "tokenizer"): m for each in planned if (m := _models(each))},
         "versions": _versions(_LIBRARIES + _MODEL_LIBRARIES * uses_models),
     }

@@ -1,5 +1,6 @@
 """The pipeline file: its schema, and loading it with each mistake reported at its place."""
 
+import datetime
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
+from curate.engine.cluster.options import Cluster
+from curate.engine.dates import DATE, EARLIER, earlier_datasets, parse_date
 from curate.engine.document import Block, Keys, expanded, given, merge, place_of, read_yaml, recorded, set_value
 from curate.engine.llm import Llm
 from curate.errors import PipelineError, suggest
@@ -25,13 +28,6 @@ M = TypeVar("M", bound=Options)
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = next(folder for folder in (_PACKAGE / "pipelines", _PACKAGE.parent / "pipelines") if folder.is_dir())
-
-
-class Cluster(Options):
-    """The Dask cluster, which runs on this machine."""
-
-    workers: int | None = Field(None, ge=1, le=1024)
-    """How many shards to work on at once. Default: one for each core."""
 
 
 class Config(Options):
@@ -69,6 +65,8 @@ class Pipeline:
     """By a step's name: the documents that it compares with."""
     file: str
     tree: Block
+    date: str | None
+    """If the pipeline has `{date}`."""
 
     @property
     def work(self) -> Folder:
@@ -103,6 +101,7 @@ def load(
     settings: Mapping[str, Any] | None = None,
     inputs: Sequence[str] = (),
     output: str | None = None,
+    date: str | datetime.date | None = None,
     before: str | None = None,
     with_steps: bool = True,
     publishes: bool = True,
@@ -117,7 +116,7 @@ def load(
         if pipeline not in shipped_pipelines():
             hint = suggest(pipeline, [*shipped_pipelines(), *sorted(map(str, Path().glob("*.y*ml")))])
             raise PipelineError(f"'{pipeline}' is neither a file nor a shipped pipeline. {hint}")
-        if not (inputs and (output or not publishes)) and not settings:
+        if with_steps and not (inputs and (output or not publishes)) and not settings:
             raise PipelineError(
                 f"the shipped pipeline '{pipeline}' needs --input DATA{' and --output FOLDER' * publishes}."
             )
@@ -149,7 +148,10 @@ def load(
     for key, value in (settings or {}).items():
         set_value(tree, key, value, "--set")
 
-    plain = expanded(tree)
+    day = parse_date(date)
+    plain = expanded(tree, {DATE: day})
+    if not with_steps:  # what is left says where the run was
+        plain["sources"] = {"any": "."}
     spec = _validate(Spec, plain, tree, (), file)
     for name in spec.sources:
         if not re.fullmatch(r"\w[\w.-]*", name):
@@ -164,14 +166,19 @@ def load(
         field = type(step).model_fields.get("against")
         if field and (field.is_required() or dict(step)["against"] is not None):
             here: Keys = (*keys, field.alias or "against")
-            against[step.name] = here, _validate(Source, dict(step)["against"], tree, here, file)
-    return Pipeline(spec, steps, against, file, tree)
+            if (given_as := dict(step)["against"]) == EARLIER:
+                dated = _validate(Output, expanded(tree["output"], {}), tree, ("output",), file).path
+                with Pipeline(spec, [], {}, file, tree, day).at(*here):
+                    if not (given_as := earlier_datasets(dated, day, spec.storage)):
+                        continue
+            against[step.name] = here, _validate(Source, given_as, tree, here, file)
+    return Pipeline(spec, steps, against, file, tree, day if DATE in str(tree) else None)
 
 
 def storage_options(config: str | None) -> dict[str, Any]:
     """Those in a config or pipeline file."""
     tree = read_yaml(config, os.path.dirname(os.path.abspath(config))) if config else Block()
-    return dict(expanded(tree.get("storage")) or {})
+    return dict(expanded(tree.get("storage"), {}) or {})
 
 
 def _names(value: Any, path: str) -> bool:

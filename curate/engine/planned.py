@@ -20,6 +20,10 @@ class Planned:
     llm: Model | None = None
     needs: "dict[str, Planned]" = field(default_factory=dict)
 
+    def steps(self) -> list[Step]:
+        """The step, and the measures that it needs."""
+        return [self.step, *(step for each in self.needs.values() for step in each.steps())]
+
     def identity(self) -> list[Any]:
         """All that the step's effect on a shard depends on."""
         limits = self.step.model_dump(mode="json", exclude=set(self.step.identity()))

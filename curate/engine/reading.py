@@ -13,7 +13,7 @@ import xxhash
 from pydantic import BaseModel
 
 from curate.engine.check import Fields
-from curate.engine.cluster import Executor, remembered
+from curate.engine.cluster.executor import Executor, remembered
 from curate.engine.document import Keys
 from curate.engine.documents import Shard
 from curate.engine.pipeline import Pipeline

@@ -47,6 +47,8 @@ class Record(BaseModel):
 
     file: str
     pipeline: dict[str, Any]
+    output: str
+    dated: bool
     steps: list[RecordedStep]
     """Those that the documents have been through."""
     shards: list[Shard]

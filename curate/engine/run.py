@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 from pydantic import BaseModel
 
-from curate.engine.cluster import Executor
+from curate.engine.cluster.executor import Executor
 from curate.engine.job import Job, Processed
 from curate.engine.manifest import manifest_of
 from curate.engine.pipeline import Pipeline
@@ -117,8 +117,8 @@ def _build(job: Job, processed: Processed, staging: Folder) -> tuple[Manifest, d
     schema = processed.layout.published | ({TOKENS: pl.Int64()} if count else {})
     writer = Writer(executor, Files(job.store, spec.output, staging, schema, tokens), results)
     with executor.stage("write", size):
-        written = writer.placed(mixture.training, "data") if mixture else writer.in_order()
-        held = writer.placed(mixture.validation, "validation") if mixture and mixture.validation else []
+        written = writer.placed(mixture.training) if mixture else writer.in_order()
+        held = writer.placed(mixture.validation) if mixture and mixture.validation else []
 
     manifest, staged = manifest_of(job, processed, mixture, written, held)
     if manifest["counts"]["rejected"]:

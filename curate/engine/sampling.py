@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from curate.engine import reading
-from curate.engine.cluster import Executor
+from curate.engine.cluster.executor import Executor
 from curate.engine.pipeline import Pipeline
 from curate.engine.store import Store, digest
 from curate.formats.shards import SIZE

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from curate.engine.cluster import Executor
+from curate.engine.cluster.executor import Executor
 from curate.engine.store import SCRATCH, Store
 from curate.kernels.jit import Array
 from curate.kernels.text import combine

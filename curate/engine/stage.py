@@ -68,8 +68,10 @@ def _naming(planned: Planned, shard: Shard, seconds: dict[str, float]) -> Iterat
         raise CurateError(f"{planned.place}: the step exited: {error}") from None
     except Exception as error:
         if isinstance(error, pl.exceptions.PolarsError) and planned.step.__module__.startswith("curate."):
-            raise CurateError(f"{planned.place}: {str(error).splitlines()[0]}") from None  # its SQL, on these values
-        error.add_note(f"in {planned.place}, on documents of source '{shard.source}'")
+            where = getattr(error, "__notes__", [f"{planned.place}:"])[0]
+            raise CurateError(f"{where} {str(error).splitlines()[0]}") from None  # its SQL, on these values
+        if not hasattr(error, "__notes__"):
+            error.add_note(f"in {planned.place}, on documents of source '{shard.source}'")
         raise
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from curate.engine.asking import Asking
-from curate.engine.cluster import Executor
+from curate.engine.cluster.executor import Executor
 from curate.engine.documents import Schema, Shard
 from curate.engine.planned import Planned, Stage
 from curate.engine.shuffle import Parts, ShardRows, row_in_shard
@@ -44,9 +44,7 @@ class Stages:
         shown += [stage.settles.step] if stage.settles and isinstance(stage.settles.step, Generate) else []
         label, model = ", ".join(step.name for step in shown), any(step.uses_gpu() for step in shown)
         sizes = [result.kept_size for result in previous] or [shard.size for shard in shards]
-        results = self.executor.once(
-            label.replace(TOKENS, "tokens"), self.store, StageResult, keys, tasks, sizes, model
-        )
+        results = self.executor.once(label.replace(TOKENS, "tokens"), StageResult, keys, tasks, sizes, model)
         # The steps of a stage share its time as they did that of its tasks.
         (_, seconds), took = self.executor.seconds.pop(), Counter[str]()
         for result in results:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 reporter: ContextVar[Callable[[float, int], None] | None] = ContextVar("reporter", default=None)
+witness: ContextVar[Callable[[str], None] | None] = ContextVar("witness", default=None)
+"""Set in a task that has killed workers. It is told what is about to be done, and outlives a crash."""
 
 
 def advance(share: float, tokens: int = 0) -> None:

@@ -1,13 +1,12 @@
 """Measured values, stored under a hash of each row's input, so that no row is measured twice."""
 
-import sys
-import traceback
+from contextlib import suppress
 
 import polars as pl
 
 from curate.engine.planned import Planned
 from curate.engine.store import Store, digest
-from curate.engine.tasks import advance
+from curate.engine.tasks import advance, witness
 from curate.errors import CurateError
 from curate.steps.arrays import row_hashes
 from curate.steps.base import FIELDS, Corpus, Derived, Edit, Measure, Step
@@ -40,12 +39,14 @@ class Values:
         todo = rows.with_columns(inputs).filter(new)
         for start in range(0, len(todo) or not known, size := _MODEL_ROWS if step.gpu else len(todo) or 1):
             some = todo.slice(start, size)
+            self._one_by_one(planned, some, reads)
             try:
                 known.append(self._measure(planned, some, reads).with_columns(some["_input"]))
             except (CurateError, OSError, MemoryError):
                 raise
             except Exception as error:
-                raise self._blamed(planned, some, reads, error) from error
+                error.add_note(f"{planned.place} fails on {self._culprit(planned, some, reads)}.")
+                raise
             tables.append(self._store.put(known[-1], folder))
             advance((start + len(some)) / max(len(todo), 1) if step.gpu else 0)
         values = pl.concat(known)
@@ -76,31 +77,29 @@ class Values:
                 )
         return pl.DataFrame(values)
 
-    def _blamed(self, planned: Planned, rows: pl.DataFrame, reads: list[str], error: Exception) -> CurateError:
+    def _one_by_one(self, planned: Planned, rows: pl.DataFrame, reads: list[str]) -> None:
+        """In a task that kills its workers, so that the last document begun can be named."""
+        if tell := witness.get():
+            for row in rows.iter_slices(1):
+                tell(f"{planned.place}: {_named(row)}")
+                with suppress(Exception):
+                    self._measure(planned, row, reads)
+            tell("")
+
+    def _culprit(self, planned: Planned, rows: pl.DataFrame, reads: list[str]) -> str:
         """Find a document that a step fails on, by halves."""
+
+        def fails(some: pl.DataFrame) -> bool:
+            with suppress(Exception):
+                self._measure(planned, some, reads)
+                return False
+            return True
+
         while len(rows) > 1:
-            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
-                try:
-                    self._measure(planned, half, reads)
-                except Exception as again:
-                    rows, error = half, again
-                    break
-            else:
+            if (half := next(filter(fails, (rows[: len(rows) // 2], rows[len(rows) // 2 :])), None)) is None:
                 break
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.filename == sys.modules[type(planned.step).__module__].__file__]
-        cause = (
-            f"{type(error).__name__}: {str(error).strip()[:300]} (at "
-            f"{(own or frames)[-1].filename}:{(own or frames)[-1].lineno})"
-        )
-        if len(rows) != 1:
-            return CurateError(
-                f"the step fails on {len(rows):,} documents together, though not on either half: {cause}."
-            )
-        return CurateError(
-            f"the step fails on document {rows['id'][0]!r} of source '{rows['source'][0]}': {cause}. "
-            "Mend the step, or leave the document out with `keep` or `where`."
-        )
+            rows = half
+        return _named(rows) if len(rows) == 1 else f"{len(rows):,} documents together"
 
     def _derive(self, function: Derived, rows: pl.DataFrame) -> pl.Series:
         """A function of the text, from an earlier step of this task if that had the same texts."""
@@ -111,6 +110,10 @@ class Values:
             known = wanted.with_columns(function(rows["text"]).alias(function.__name__))
         self._derived[function] = known
         return known[function.__name__]
+
+
+def _named(row: pl.DataFrame) -> str:
+    return f"document {row['id'][0]!r} of source '{row['source'][0]}'"
 
 
 def declared(step: Step, found: pl.DataFrame) -> pl.DataFrame:

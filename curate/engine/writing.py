@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from curate.engine.cluster import Executor
+from curate.engine.cluster.executor import Executor
 from curate.engine.documents import KEPT, Documents, Schema, Shard
 from curate.engine.planned import Planned
 from curate.engine.shuffle import Part, ShardRows
@@ -110,16 +111,16 @@ class Writer:
         split = self.files.output.split_by
         groups = groupby(self.results, lambda result: result.shard.source if split else None)
         cut = [(part, Slot(0, source)) for source, results in groups for part in self._even(list(results))]
-        return self._write("data", [part for part, _ in cut], [slot for _, slot in cut])
+        return self._write([part for part, _ in cut], [slot for _, slot in cut])
 
-    def placed(self, placed: Placed, name: str) -> list[WrittenShard]:
+    def placed(self, placed: Placed) -> list[WrittenShard]:
         """Two passes: each shard's text goes to its place in the mixture, where it is put in order."""
         if not placed.slots:
             return []
         rows = ShardRows.of(self.executor, self.files.store, [partial(self.files.kept, r.shard) for r in self.results])
         copies = rows.map(_copies, rows.by_shard(placed.copies).parts)
         return self._write(
-            name, copies.scatter(lambda part: part["_shard"].to_numpy(), len(placed.slots)).parts, placed.slots
+            copies.scatter(lambda part: part["_shard"].to_numpy(), len(placed.slots)).parts, placed.slots
         )
 
     def rejected(self, tables: Iterable[tuple[str, str]], name: str, hide: Callable[[list[str]], list[str]]) -> None:
@@ -142,7 +143,8 @@ class Writer:
                 pieces[number].append((partial(self.files.kept, result.shard), start - number * size))
         return [partial(_between, some, size, pl.col("size") if self.files.tokens else SIZE) for some in pieces if some]
 
-    def _write(self, name: str, parts: Sequence[Part], slots: list[Slot]) -> list[WrittenShard]:
+    def _write(self, parts: Sequence[Part], slots: list[Slot]) -> list[WrittenShard]:
+        name = uuid.uuid4().hex  # on a cluster, a dead run's tasks may still be writing under theirs
         tasks = [partial(self.files.write, part, f"{name}-{n}", slots[n]) for n, part in enumerate(parts)]
         return [shard for shard in self.executor.map(tasks, [1] * len(tasks)) if shard]
 

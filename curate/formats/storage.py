@@ -122,6 +122,15 @@ class Disk:
         self.path(name).parent.mkdir(parents=True, exist_ok=True)
         os.replace(file, self.path(name))
 
+    def upload(self, file: Path, name: str) -> None:
+        """Copy a local file in."""
+        self.path(name).parent.mkdir(parents=True, exist_ok=True)
+        self.take(shutil.copyfile(file, self.path(f"{name}.partial")), name)
+
+    def download(self, name: str, file: Path) -> None:
+        """Copy one out."""
+        shutil.copyfile(self.path(name), file)
+
     def move(self, old: str, new: str) -> None:
         """Give a file another name."""
         self.take(self.path(old), new, durable=False)
@@ -192,7 +201,13 @@ class Bucket:
     def writing(self, name: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             yield (file := Path(folder, "file"))
-            self._call(name, lambda files, path: files.put_file(str(file), path))
+            self.upload(file, name)
+
+    def upload(self, file: Path, name: str) -> None:
+        self._call(name, lambda files, path: files.put_file(str(file), path))
+
+    def download(self, name: str, file: Path) -> None:
+        self._call(name, lambda files, path: files.get_file(path, str(file)))
 
     def move(self, old: str, new: str) -> None:
         """A copy inside the store; the old name stays."""

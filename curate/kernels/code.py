@@ -23,6 +23,11 @@ def code_hash(module: str, _loaded: object = None) -> str:
 
     The hash is taken once, as the module is loaded once. Something that it defines, as `_loaded`, notices a reload.
     """
+    return xxhash.xxh3_64_hexdigest(b"\0".join(path.read_bytes() for path in source_files(module)[1]))
+
+
+def source_files(module: str) -> tuple[Path, list[Path]]:
+    """The folder that a loaded module is imported from, and those files."""
     file = Path(str(sys.modules[module].__file__))
     root = file.parents[module.count(".") + (file.name == "__init__.py")]
     # Beside an installed package lie other libraries; beside a loose module, its author's helpers.
@@ -34,7 +39,7 @@ def code_hash(module: str, _loaded: object = None) -> str:
         found = {other for other in imported if other.is_relative_to(project)} - reached
         reached |= found
         todo += found
-    return xxhash.xxh3_64_hexdigest(b"\0".join(path.read_bytes() for path in sorted(reached)))
+    return root, sorted(reached)
 
 
 @cache

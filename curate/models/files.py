@@ -1,10 +1,12 @@
 """Where a model's files are, what identifies them, and loading them once a process."""
 
 import fcntl
+import gc
 import hashlib
 import json
 import os
 import shutil
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -22,11 +24,15 @@ _loaded: dict[Hashable, tuple[Hashable, Any]] = {}
 _loading = threading.RLock()
 
 
-def _stamps(path: str) -> tuple[tuple[Path, int, int, int], ...]:
+def model_files(path: str) -> list[Path]:
+    """A file, or all in a folder that is not hidden."""
     root = Path(path)
     inside = (file for file in root.rglob("*") if not file.relative_to(root).parts[0].startswith("."))
-    files = sorted(file for file in (root, *inside) if file.is_file())
-    return tuple((file, (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files)
+    return sorted(file for file in (root, *inside) if file.is_file())
+
+
+def _stamps(path: str) -> tuple[tuple[Path, int, int, int], ...]:
+    return tuple((file, (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in model_files(path))
 
 
 @cache
@@ -135,6 +141,9 @@ def unload() -> None:
     """Forget every loaded model, to make room for the next stage's."""
     with _loading:
         _loaded.clear()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def quiet_transformers() -> None:

@@ -11,12 +11,13 @@ import polars as pl
 from curate.engine import reading, sampling
 from curate.engine.documents import KEPT
 from curate.engine.job import Job, Processed
-from curate.engine.pipeline import Cluster, Pipeline
+from curate.engine.pipeline import Pipeline
 from curate.engine.record import Record, RecordedStep
 from curate.engine.store import Store
 from curate.engine.tasks import Progress
 from curate.formats.shards import SIZE, Output
 from curate.formats.storage import Disk
+from curate.mix.options import Mix
 from curate.report.explain import changes
 from curate.steps.base import Asks, Corpus, Generate, Grade, Step
 from curate.steps.dedup.base import Compared
@@ -41,7 +42,6 @@ def preview(pipeline: Pipeline, documents: int | None, llm: bool, progress: Prog
             reading_seconds = sum(seconds for _, seconds in executor.seconds)
             # Some documents first, so that loading kernels and models is not taken for the cost of each.
             few = {name: [_first(job.store, sample.parsed[0])] for name, sample in samples.items()}
-            executor.keep_models = True
             replace(
                 job, planned=[replace(each, llm=each.llm and replace(each.llm, dry=True)) for each in job.planned]
             ).go_through(few | against, executor)
@@ -73,16 +73,10 @@ def _for_a_sample(pipeline: Pipeline, llm: bool) -> tuple[Pipeline, list[str]]:
             notes.append(f"{step.name}: no LLM was asked. {lack}; --llm asks it.")
             if ends:
                 break
-    counts = pipeline.spec.tokenizer or pipeline.spec.mix
-    local = Cluster(workers=pipeline.spec.cluster.workers)
     notes += ["mix: it needs the whole corpus, and was left out. Compare its budget with the tokens kept."] * bool(
         pipeline.spec.mix
     )
-    spec = pipeline.spec.model_copy(
-        update={"cluster": local, "mix": pipeline.spec.mix and type(pipeline.spec.mix)()}
-        if counts
-        else {"cluster": local}
-    )
+    spec = pipeline.spec.model_copy(update={"mix": pipeline.spec.mix and Mix()})  # which still counts tokens
     against = {name: given for name, given in against.items() if name in [step.name for _, step in steps]}
     return replace(pipeline, spec=spec, steps=steps, against=against), notes
 

@@ -5,7 +5,7 @@ import re
 import pytest
 import stand_ins
 from fake_llm import paraphrase, passage
-from helpers import NO_CHECKS, SAMPLE, read_jsonl
+from helpers import NO_CHECKS, SAMPLE, pages, read_jsonl
 
 import curate
 from curate.engine.pipeline import SHIPPED, shipped_pipelines
@@ -102,3 +102,16 @@ def test_curriculum(project, name, options):
     curate.run(name, output="out", **options)
     found = [d["difficulty_mtld"] for d in project.documents()]
     assert len(found) == 100 and found[:15] == sorted(found[:15]) and found != sorted(found)
+
+
+@covers("nightly")
+def test_nightly_looks_only_at_earlier_dates(project, name):
+    days = {"2027-01-01": pages(3), "2027-01-02": pages(3), "2027-01-04": pages(4, 2), "2027-01-03": pages(4, 1)}
+    expected = [["d0", "d1", "d2"], [], ["d3", "d4", "d5"], ["d3", "d4"]]
+    for (day, records), ids in zip(days.items(), expected, strict=True):
+        project.write(f"in/{day}/a.jsonl", records)
+        for _ in range(2):
+            manifest = curate.run(name, input="in/{date}", output="out/{date}", date=day)
+            assert manifest["counts"]["written"] == len(ids) and (not ids or project.ids(f"out/{day}") == ids)
+    with pytest.raises(curate.PipelineError, match=r"must have \{date\}"):
+        curate.run(name, input="in/2027-01-01", output="elsewhere")

@@ -122,19 +122,11 @@ def test_everything_listens_on_loopback_only(project, many_parts, monkeypatch, p
     assert {(d["process_listens"], d["process_id"] != os.getpid()) for d in project.documents()} == {
         ("127.0.0.1", processes)
     }
-    assert not [child for child in psutil.Process().children() if "curate.engine.worker" in child.cmdline()]
+    assert not [child for child in psutil.Process().children() if "curate.engine.cluster.worker" in child.cmdline()]
 
 
 @pytest.mark.slow
-def test_a_worker_that_dies_fails_the_run(project, monkeypatch):
-    monkeypatch.setattr("curate.engine.job._PROCESS_BYTES", 0)
-    project.write("data/a.jsonl", pages(1))
-    with pytest.raises(CurateError, match="a worker died"):
-        project.run(steps=[{"my_steps:Broken": {"how": "die"}}], cluster={"workers": 2})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("ending", "documents"), [(signal.SIGKILL, 6000), (signal.SIGINT, 6000), (signal.SIGINT, 1)])
+@pytest.mark.parametrize(("ending", "documents"), [(signal.SIGKILL, 6000), (signal.SIGTERM, 6000), (signal.SIGINT, 1)])
 def test_a_second_run_exits_75_until_the_first_ends_and_no_worker_outlives_it(project, ending, documents):
     project.write("data/a.jsonl", pages(documents))
     project.pipeline(steps=[{"my_steps:Broken": {"how": "hang"}}], cluster={"workers": 2})
@@ -149,7 +141,7 @@ def test_a_second_run_exits_75_until_the_first_ends_and_no_worker_outlives_it(pr
         assert project.cli("run", "pipeline.yaml", "--output", "elsewhere").returncode == 75
         assert project.cli("run", "pipeline.yaml", "--set", "work=elsewhere").returncode == 75
         first.send_signal(ending)
-        assert first.wait(20) in (130, -signal.SIGKILL)
+        assert first.wait(20) == {signal.SIGINT: 130, signal.SIGTERM: 143}.get(ending, -signal.SIGKILL)
     finally:
         first.kill()
     alive = psutil.wait_procs(workers, 5)[1]

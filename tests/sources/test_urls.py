@@ -3,10 +3,8 @@ import gzip
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-import fsspec
 import pytest
 from helpers import pages
-from moto.server import ThreadedMotoServer
 
 from curate import PipelineError
 
@@ -27,23 +25,15 @@ def test_http(project):
         server.shutdown()
 
 
-def test_s3(project, monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        storage = {"endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "key": "a", "secret": "s3cr3t"}
-        bucket = fsspec.filesystem("s3", **storage)
-        bucket.mkdir("crawl")
-        bucket.pipe("crawl/x/deep/a.jsonl", project.write("a.jsonl", pages(2)).read_bytes())
-        bucket.pipe("crawl/x/b.txt", b"first")
-        for path in ("s3://crawl/x", "s3://crawl/**/*.*"):
-            project.run(sources={"web": path}, storage=storage)
-            assert [d["text"][:5] for d in project.documents()] == ["first", *(p["text"][:5] for p in pages(2))]
-        bucket.pipe("crawl/x/b.txt", b"other")
-        project.run(sources={"web": "s3://crawl/**/*.*"}, storage=storage)
-        assert project.documents()[0]["text"] == "other"
-        with pytest.raises(PipelineError, match="s3://crawl/y"):
-            project.run(sources={"web": "s3://crawl/y"}, storage=storage)
-    finally:
-        server.stop()
+def test_s3(project, s3):
+    storage, bucket = s3.storage, s3.files
+    bucket.pipe(f"{s3.bucket}/x/deep/a.jsonl", project.write("a.jsonl", pages(2)).read_bytes())
+    bucket.pipe(f"{s3.bucket}/x/b.txt", b"first")
+    for path in (f"s3://{s3.bucket}/x", f"s3://{s3.bucket}/**/*.*"):
+        project.run(sources={"web": path}, storage=storage)
+        assert [d["text"][:5] for d in project.documents()] == ["first", *(p["text"][:5] for p in pages(2))]
+    bucket.pipe(f"{s3.bucket}/x/b.txt", b"other")
+    project.run(sources={"web": f"s3://{s3.bucket}/**/*.*"}, storage=storage)
+    assert project.documents()[0]["text"] == "other"
+    with pytest.raises(PipelineError, match=f"s3://{s3.bucket}/y"):
+        project.run(sources={"web": f"s3://{s3.bucket}/y"}, storage=storage)

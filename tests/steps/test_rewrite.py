@@ -198,7 +198,10 @@ FAULTS = [
     ("copy", SOURCE[:108]),
     ("shrunk", "A ferry runs."),
     ("inflated", FAITHFUL + " " + " ".join(a + b + "ing" for a in "bcdfghjklmnpqr" for b in "aeiouyrwzn")),
-    ("invented", "Open the command line, change to the folder holding the tutorial, and execute the Python script there."),
+    (
+        "invented",
+        "Open the command line, change to the folder holding the tutorial, and execute the Python script there.",
+    ),
     ("new_numbers", FAITHFUL.replace("1500", "15,000")),
     ("new_numbers", FAITHFUL + " The line was opened in 1923."),
     (

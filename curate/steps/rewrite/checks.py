@@ -181,7 +181,13 @@ def _grounded(source: str, result: str) -> float | None:
 def _language_changed(source: str, result: str) -> bool:
     languages, shares = Cld2().identify(texts := Utf8.of([source, result]))
     long_enough = min(texts.offsets[1], texts.offsets[2] - texts.offsets[1]) >= 60
-    return bool(long_enough and shares[0] >= 0.5 and shares[1] >= 0.8 and UNKNOWN not in languages and languages[0] != languages[1])
+    return bool(
+        long_enough
+        and shares[0] >= 0.5
+        and shares[1] >= 0.8
+        and UNKNOWN not in languages
+        and languages[0] != languages[1]
+    )
 
 
 def _new_numbers(source: str, result: str) -> int:

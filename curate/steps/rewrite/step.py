@@ -100,7 +100,9 @@ class Rewrite(Generate):
             whole = f"{source}\n\n{text}" if style.after_source else text
             rows.append((style.name, source, text, whole, result is None, *checkers[number](source, text)))
         names = ["style", "source", "result", "text", "malformed", *Measured._fields]
-        pieces = pl.DataFrame(rows, names, schema_overrides={"grounded": pl.Float64}, orient="row", infer_schema_length=None).with_columns(
+        pieces = pl.DataFrame(
+            rows, names, schema_overrides={"grounded": pl.Float64}, orient="row", infer_schema_length=None
+        ).with_columns(
             *replies.select("doc", "prompt"),
             too_long=replies["finish"] == "too_long",
             cut_off=replies["finish"] == "length",

@@ -1,4 +1,4 @@
-"""A worker process of the embedded cluster: `python -m curate.engine.worker SCHEDULER NAME`."""
+"""A worker process of the embedded cluster: `python -m curate.engine.cluster.worker SCHEDULER NAME`."""
 
 import asyncio
 import gc
@@ -11,7 +11,7 @@ import threading
 import dask
 from distributed import Worker
 
-from curate.engine.cluster import DASK_CONFIG, WORKER_OPTIONS
+from curate.engine.cluster.pool import DASK_CONFIG, NO_DASHBOARD
 
 
 def _die_with_parent() -> None:
@@ -21,7 +21,7 @@ def _die_with_parent() -> None:
 
 
 async def _serve(scheduler: str, name: str) -> None:
-    async with Worker(scheduler, nthreads=1, host="127.0.0.1", name=name, **WORKER_OPTIONS) as worker:
+    async with Worker(scheduler, nthreads=1, host="127.0.0.1", name=name, memory_limit=0, **NO_DASHBOARD) as worker:
         await worker.finished()
 
 
