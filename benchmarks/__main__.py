@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from pydantic import TypeAdapter
 
-from benchmarks import corpus
+from benchmarks import corpus, datasets, scoring, serving
 from benchmarks.duplicates import accuracy, duplicates, scale, semantic
 from benchmarks.harness import curate, lid_176, row, timed, workload
 from curate.steps.options import Size
@@ -20,15 +20,6 @@ def signatures(real, **_):
     ours = workload("signatures", "curate", data).output["rate"]
     for peer in ("datasketch", "rensa", "daft"):
         row("MinHash signatures, 1 core", ours, peer, workload("signatures", peer, data).output["rate"])
-
-
-def fasttext(real, **_):
-    data = corpus.slice_of(real, _KERNEL_BYTES, 1)
-    theirs, ours = (
-        workload("classify", tool, data, data.with_suffix(".bin")).output for tool in ("fasttext", "curate")
-    )
-    gap = max(abs(a - b) for a, b in zip(ours["scores"], theirs["scores"], strict=True))
-    row("fastText scores, 1 core", ours["rate"], "fasttext", theirs["rate"], f"scores differ by at most {gap:.1e}")
 
 
 def dedup(data, cores, slice_size, **_):
@@ -107,7 +98,8 @@ BENCHMARKS = {
     function.__name__: function
     for function in (
         signatures,
-        fasttext,
+        *(scoring.fasttext, scoring.neural, scoring.dsir, scoring.head, scoring.distil, serving.slots, serving.server),
+        *(datasets.tokens, datasets.planning, datasets.inspection, datasets.loader, datasets.growth, datasets.shards),
         steps,
         dedup,
         fineweb,
@@ -127,16 +119,21 @@ BENCHMARKS = {
 @click.option("--corpus", "real", required=True, type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--warcs", type=click.Path(exists=True, resolve_path=True), help="A folder with .warc.gz files.")
 @click.option("--items", type=click.Path(exists=True, resolve_path=True), help="Benchmark items, as .jsonl.gz.")
+@click.option(
+    "--target", type=click.Path(exists=True, resolve_path=True), help="For DSIR: a folder of JSONL to resemble."
+)
+@click.option("--labelled", type=click.Path(exists=True, resolve_path=True), help="JSONL with `label` 0 or 1.")
+@click.option("--server", metavar="URL", help="A running vLLM, such as http://localhost:8000/v1.")
 @click.option("--size", help="Grow the corpus to this much text for the whole runs, such as 1GB.")
 @click.option("--slice", "slice_size", default="40MB", help="How much of it a slow peer gets.")
 @click.option("--cores", default=len(os.sched_getaffinity(0)))
-def main(names, real, warcs, items, size, slice_size, cores):
+def main(names, real, size, slice_size, cores, **given):
     """Time curate and its peers on CORPUS, a folder of .jsonl or .jsonl.gz files with a `text` field."""
     parse = TypeAdapter(Size).validate_python
     data = corpus.grown(real, parse(size)) if size else corpus.slice_of(real, 2**60, 4 * cores)
     print("| Work | curate, MB/s | Peer | Peer, MB/s | Ratio | Notes |\n|---|--:|---|--:|--:|---|")
     for name in names or BENCHMARKS:
-        BENCHMARKS[name](real=real, warcs=warcs, items=items, data=data, cores=cores, slice_size=parse(slice_size))
+        BENCHMARKS[name](real=real, **given, data=data, cores=cores, slice_size=parse(slice_size))
 
 
 main()

@@ -139,3 +139,17 @@ def _made(folder, recipe, make, files):
             stream.close()
         partial.rename(target)
     return target
+
+
+def tenfold(folder):
+    """Ten copies, nine of them with two letters swapped, so that they read alike and share no page."""
+    target = DATA / f"{folder.name}-tenfold"
+    if not target.exists():
+        (partial := target.with_suffix(".partial")).mkdir(exist_ok=True)
+        for file in folder.glob("*.gz"):
+            content = igzip.decompress(file.read_bytes())
+            for number, (one, other) in enumerate(["mm", "mp", "mg", "my", "mw", "pg", "py", "pw", "gy", "gw"]):
+                swapped = content.translate(bytes.maketrans((one + other).encode(), (other + one).encode()))
+                (partial / f"{number}-{file.name}").write_bytes(igzip.compress(swapped, 1))
+        partial.rename(target)
+    return target

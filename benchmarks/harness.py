@@ -17,6 +17,8 @@ import psutil
 HERE = Path(__file__).parent
 PEERS = {
     "datatrove": ["datatrove[io,processing]==0.10.1", "spacy"],
+    "datatrove-tokens": ["datatrove[io]==0.10.1", "tokenizers>=0.23,<0.24", "fasteners", "regex"],
+    "data-selection": ["data-selection"],
     "datasketch": ["datasketch==2.0.0"],
     "daft": ["daft==0.7.26"],
     "rensa": ["rensa==0.5.0"],

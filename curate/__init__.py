@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from curate.errors import CurateError, LockedError, PipelineError
 
 if TYPE_CHECKING:
-    from curate.api import demo, explain, gc, init, preview, query, run, train, verify
+    from curate.api import ablate, demo, explain, gc, init, preview, query, run, train, tune, verify
 
 __all__ = [
     "CurateError",
     "LockedError",
     "PipelineError",
+    "ablate",
     "demo",
     "explain",
     "gc",
@@ -20,6 +21,7 @@ __all__ = [
     "query",
     "run",
     "train",
+    "tune",
     "verify",
 ]
 

@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 import polars as pl
+from pydantic import TypeAdapter
 
 from curate.engine import run as engine
+from curate.engine.cluster.embedded import Embedded, cores
+from curate.engine.cluster.executor import Executor
 from curate.engine.gc import Collected, collect
-from curate.engine.pipeline import SHIPPED, Pipeline, load, storage_options
+from curate.engine.pipeline import SHIPPED, Pipeline, load, load_config
 from curate.engine.record import Record, last_run
 from curate.engine.store import Store
 from curate.engine.tasks import Progress
-from curate.errors import CurateError, PipelineError, public_url
+from curate.errors import CurateError, PipelineError, public_url, require
 from curate.formats.folder import DatasetFolder
 from curate.formats.manifest import Manifest
 from curate.formats.storage import open_folder
@@ -26,9 +29,13 @@ from curate.report import explain as explaining
 from curate.report import preview as previewing
 from curate.report import query as querying
 from curate.report.html import describe
+from curate.steps.options import Count
 from curate.training import classifiers
 from curate.training.evaluation import Trained
 from curate.training.examples import Examples, is_pipeline
+from curate.training.proxies import ablate as ablating
+from curate.training.proxies import tune as tuning
+from curate.training.proxies.runs import Size
 
 PathLike = str | os.PathLike[str]
 Date = str | datetime.date | None
@@ -128,9 +135,52 @@ def train(
     return classifiers.train(trainer, found, classes, Path(output), progress)
 
 
+def ablate(
+    datasets: Paths,
+    eval: Paths,
+    *,
+    tokens: int | str | None = None,
+    seeds: int = 3,
+    temp_balance: bool = False,
+    tokenizer: str | None = None,
+    config: PathLike | None = None,
+    progress: Progress | None = None,
+) -> list[dict[str, Any]]:
+    """Train the same small model on each dataset. Returns what `curate ablate --json` prints."""
+    require("torch", "models")
+    where = load_config(str(config) if config else None)
+    size, store = Size.for_tokens(_count(tokens)), Store.of(open_folder(where.work, where.storage))
+    pool = Embedded(where.cluster.workers or cores(), processes=True, model_workers=True)
+    with store.claimed(), Executor(pool, store, progress or Progress()) as executor:
+        options = size, seeds, temp_balance, tokenizer, where.storage
+        return ablating.ablate(_paths(datasets), _paths(eval), *options, store, executor)
+
+
+def tune(
+    pipeline: PathLike,
+    eval: Paths,
+    *,
+    tokens: int | str | None = None,
+    runs: int | None = None,
+    temp_balance: bool = False,
+    config: PathLike | None = None,
+    set: Mapping[str, Any] | None = None,
+    input: Paths = (),
+    date: Date = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Search a pipeline's mixture weights. Returns what `curate tune --json` prints."""
+    require("torch", "models")
+    loaded, size = (
+        _load(pipeline, config, set, input, None, date=date, publishes=False),
+        Size.for_tokens(_count(tokens)),
+    )
+    return tuning.tune(loaded, _paths(eval), size, runs, temp_balance, progress or Progress())
+
+
 def verify(dataset: PathLike, *, config: PathLike | None = None) -> Manifest:
     """Check a dataset's checksums, counts and files, and return its manifest. Any fault is a `CurateError`."""
-    manifest = (folder := DatasetFolder(str(dataset), storage_options(config and str(config)))).dataset()  # type: ignore[arg-type]
+    manifest = (folder := DatasetFolder(str(dataset), load_config(str(config) if config else None).storage)).dataset()
     if found := problems(folder, manifest):
         raise CurateError("\n  ".join([f"{public_url(str(dataset))} has {len(found):,} fault(s):", *found]))
     return manifest
@@ -143,7 +193,7 @@ def gc(
     if os.path.isfile(where):
         work = _load(where, config, None, (), None, with_steps=False, publishes=False).work
     else:
-        work = open_folder(str(where), storage_options(str(config) if config else None))
+        work = open_folder(str(where), load_config(str(config) if config else None).storage)
     return collect(work, dry_run, replies)
 
 
@@ -195,6 +245,15 @@ def _last_run(pipeline: PathLike, options: WhichRun) -> tuple[Store, Record]:
     return last_run(
         _load(pipeline, *given, date=options.get("date"), with_steps=False), options.get("progress") or Progress()
     )
+
+
+def _count(tokens: int | str | None) -> int | None:
+    try:
+        return None if tokens is None else int(TypeAdapter(Count).validate_python(tokens))
+    except ValueError:
+        raise PipelineError(
+            f"--tokens: '{tokens}' is not understood. Write a number, or such as 500K or 20M."
+        ) from None
 
 
 def _paths(paths: Paths) -> list[str]:

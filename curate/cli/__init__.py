@@ -205,6 +205,53 @@ def train(**options: Any) -> None:
     display.trained(options["output"], trained)
 
 
+def _proxy_options(command: F) -> F:
+    """Those of the commands that train small models."""
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+        click.option("--temp-balance", is_flag=True, help="Give each block of the model a learning rate of its own."),
+        click.option(
+            "--tokens", metavar="N", help="For each model, whose size follows. Default: 1M, or 50M with a GPU."
+        ),
+        click.option(
+            "--eval", metavar="[NAME=]DATA", multiple=True, required=True, help="Held-out text of one domain."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+@main.command()
+@click.argument("datasets", nargs=-1, required=True)
+@_proxy_options
+@click.option("--seeds", type=click.IntRange(1), default=3, show_default=True, help="Models for each dataset.")
+@click.option("--tokenizer", metavar="MODEL", help="That of datasets of token ids, if it is not where they say.")
+@click.option("--config", metavar="FILE", help="With `work`, `storage` and `cluster.workers`.")
+def ablate(as_json: bool, **options: Any) -> None:
+    """Compare datasets by training a small model on each."""
+    from curate import api
+    from curate.cli import display, experiments
+
+    with display.Display() as progress:
+        found = api.ablate(progress=progress, **options)
+    click.echo(json.dumps(found, indent=1)) if as_json else experiments.print_ablation(found)
+
+
+@main.command()
+@click.argument("pipeline")
+@_proxy_options
+@click.option("--runs", type=click.IntRange(8), help="Mixtures to try. Default: 8 for each domain, and at least 24.")
+@_pipeline_options
+def tune(as_json: bool, **options: Any) -> None:
+    """Search for mixture weights, by training small models."""
+    from curate import api
+    from curate.cli import display, experiments
+
+    with display.Display() as progress:
+        found = api.tune(progress=progress, **options)
+    click.echo(json.dumps(found, indent=1)) if as_json else experiments.print_tuning(found)
+
+
 @main.command()
 @click.argument("dataset")
 @click.option("--config", metavar="FILE", help="With the `storage` options, for a URL.")

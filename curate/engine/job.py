@@ -9,7 +9,7 @@ import polars as pl
 import polars.selectors as cs
 
 from curate.engine import check, reading
-from curate.engine.cluster.embedded import Embedded
+from curate.engine.cluster.embedded import Embedded, cores
 from curate.engine.cluster.executor import Executor
 from curate.engine.cluster.remote import Remote
 from curate.engine.cluster.shipping import Needs
@@ -109,18 +109,19 @@ class Job:
             texts = step.hide(texts)
         return texts
 
-    def executor(self, progress: Progress, small: bool = False) -> Executor:
-        """On the cluster that the config names. `small` is for a sample, which stays on this machine."""
+    def executor(self, progress: Progress, small: bool = False, processes: bool = False) -> Executor:
+        """On the cluster that the config names. `small` is for a sample, which stays on this machine.
+
+        `processes` is for a caller that adds work which holds the GIL, on a GPU if there is one.
+        """
         options = self.pipeline.spec.cluster
         if small or not (options.address or options.slurm):
-            return Executor(self._embedded(small), self.store, progress)
+            return Executor(self._embedded(small, processes), self.store, progress)
         return Executor((OnSlurm if options.slurm else Remote)(options, self._needs(), progress), self.store, progress)
 
-    def _embedded(self, small: bool) -> Embedded:
+    def _embedded(self, small: bool, processes: bool) -> Embedded:
         """With threads or processes, whichever suits the work."""
-        from dask.system import CPU_COUNT  # which knows of affinity and of a container's limit
-
-        workers, size = self.pipeline.spec.cluster.workers or CPU_COUNT, sum(each.size() for each in self.inputs)
+        workers, size = self.pipeline.spec.cluster.workers or cores(), sum(each.size() for each in self.inputs)
         slow = sum(file.size for each in self.inputs for file in each.files if file.format in IN_PYTHON)
         in_python = size if any(each.step.holds_gil for each in self.planned) else slow // 4
         many = workers > _MAX_THREADS and size > workers * reading.GROUP_BYTES
@@ -128,7 +129,9 @@ class Job:
         neural = libraries or any(each.step.uses_gpu() for each in self.planned)
         # vLLM starts processes of its own, which must not be forked from among our threads or outlive the run.
         model_workers = "vllm" in libraries or bool(neural and visible_gpus())
-        return Embedded(workers, not small and (in_python > _PROCESS_BYTES or many), model_workers, keep_models=small)
+        return Embedded(
+            workers, processes or (not small and (in_python > _PROCESS_BYTES or many)), model_workers, keep_models=small
+        )
 
     def _needs(self) -> Needs:
         output, steps = self.pipeline.spec.output.path, [step for each in self.planned for step in each.steps()]

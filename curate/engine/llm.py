@@ -120,7 +120,7 @@ class Model:
         except (Unavailable, PipelineError):
             if not (remembered := replies.served() or (Served(None, step.model) if preview == "dry" else None)):
                 raise
-            served, live = remembered, False
+            served, live = remembered._replace(counts=remembered.counts and preview != "dry"), False
         tokenizer = tokenizer_file(step.tokenizer) if step.tokenizer else None
         if not tokenizer and "/" in served.name:
             with suppress(PipelineError):
@@ -154,10 +154,9 @@ class Model:
 
 def _count_on_server(endpoints: list[Endpoint], text: str) -> int:
     error = Unavailable("the LLM's tokens were counted by its server. Set `llm.server`, or the step's `tokenizer`.")
-    for endpoint in endpoints:
+    for number, endpoint in enumerate([*endpoints, *endpoints[:1]]):  # only when all are down is one waited for
         try:
-            return endpoint.count(text)
+            return endpoint.count(text, patient=number == len(endpoints))
         except Unavailable as down:
             error = down
-            endpoints[:] = [*endpoints[1:], endpoint]
     raise error

@@ -175,10 +175,13 @@ def load(
     return Pipeline(spec, steps, against, file, tree, day if DATE in str(tree) else None)
 
 
-def storage_options(config: str | None) -> dict[str, Any]:
-    """Those in a config or pipeline file."""
-    tree = read_yaml(config, os.path.dirname(os.path.abspath(config))) if config else Block()
-    return dict(expanded(tree.get("storage"), {}) or {})
+def load_config(file: str | None) -> Config:
+    """Where to run, from a config or pipeline file, for commands that have no pipeline."""
+    tree = read_yaml(file, os.path.dirname(os.path.abspath(file))) if file else Block()
+    given_keys = {
+        key: expanded(tree[key], {}, tree.places[key]) for key in tree.keys() & {"work", "storage", "cluster"}
+    }
+    return _validate(Config, {"work": ".curate"} | given_keys, tree, (), file or "")
 
 
 def _names(value: Any, path: str) -> bool:

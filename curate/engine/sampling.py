@@ -77,15 +77,17 @@ class _Scan(NamedTuple):
 
 
 def _scan(each: reading.Input, files: list[InputFile], storage: Storage, budget: int, count: int, seed: int) -> _Scan:
-    shares, kept, documents, size, cut = [0.0], list[Batch](), 0, 0, False
-    for number, parse in enumerate(batches(each.name, each.source, files, storage, shares.append, budget // 4), 1):
+    shares, kept, marks, documents = [0.0], list[Batch](), [(0.0, 0)], 0
+    for parse in batches(each.name, each.source, files, storage, shares.append, budget // 4):
         batch = parse()
-        documents, size = documents + len(batch.documents), size + batch.documents.select(SIZE.sum()).item()
-        kept = [_merged([*kept, batch], count, seed)]
-        if cut := (number >= 4 or size >= budget) and shares[-1] < 1:
-            break
-    stored_bytes = sum(file.size for file in files) * (shares[-1] if cut else 1)
-    return _Scan(_merged(kept, count, seed), documents, size, stored_bytes, cut)
+        documents, kept = documents + len(batch.documents), [_merged([*kept, batch], count, seed)]
+        marks.append((shares[-1], marks[-1][1] + batch.documents.select(SIZE.sum()).item()))
+        (first_share, first_size), (share, size) = marks[1], marks[-1]
+        if len(marks) > 4 and first_share < share < 1 and size > first_size:
+            # Readers look ahead, so it is the way since the first batch that tells stored bytes from text.
+            share = min((share - first_share) * size / (size - first_size), 1)
+            return _Scan(kept[0], documents, size, sum(file.size for file in files) * share, True)
+    return _Scan(_merged(kept, count, seed), documents, marks[-1][1], sum(file.size for file in files), False)
 
 
 def _merged(found: list[Batch], count: int, seed: int) -> Batch:

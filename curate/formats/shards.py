@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -100,5 +101,5 @@ class Output(Options):
 def _groups(documents: pl.DataFrame) -> Iterator[pl.DataFrame]:
     group = documents.select(SIZE.cum_sum() - SIZE).to_series().to_numpy() // _GROUP_BYTES
     starts = np.flatnonzero(np.diff(group, prepend=-1)).tolist()
-    for start, end in zip(starts, [*starts[1:], len(documents)], strict=True):
+    for start, end in pairwise([*starts, len(documents)]):
         yield documents[start:end]

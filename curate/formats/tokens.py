@@ -2,7 +2,7 @@
 
 import struct
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -56,11 +56,15 @@ class TokenFormat(NamedTuple):
             rounded = f"{len(tokens) / 1000**power:.3g} {' kMGT'[power].strip()}T"
             files[2].write_text(f"{self.tokenizer}|{tokens.itemsize}\n{len(tokens)}\n{rounded}", "utf-8")
 
-    def lengths(self, index: bytes) -> Array:
-        """Each document's tokens, from the content of a shard's second file."""
-        if self.format == "megatron":
-            return np.frombuffer(index, "<i4", _HEADER.unpack_from(index)[3], _HEADER.size).astype(np.int64)
-        return np.diff(np.frombuffer(index, "<i8"), prepend=0)
+    def spans(self, index: Any, rows: Array | None = None) -> tuple[Array, Array]:
+        """Where some documents, or all, start and end, in tokens. `index` is the content of a shard's second file."""
+        if self.format == "nanotron":
+            ends = np.frombuffer(index, "<i8")
+            rows = np.arange(len(ends)) if rows is None else rows
+            return np.where(rows > 0, ends[rows - 1], 0), ends[rows]
+        count, some = _HEADER.unpack_from(index)[3], slice(None) if rows is None else rows
+        starts = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)[some] // np.dtype(self.dtype).itemsize
+        return starts, starts + np.frombuffer(index, "<i4", count, _HEADER.size)[some]
 
 
 @kernel

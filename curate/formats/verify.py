@@ -32,8 +32,8 @@ def _problem(folder: Folder, manifest: Manifest, shard: dict[str, Any]) -> str |
             if hashlib.file_digest(file, "sha256").hexdigest() != expected:  # type: ignore[call-overload]
                 return f"{name} has changed: its checksum is not the manifest's"
     if tokens := token_format(manifest):
-        lengths = tokens.lengths(folder.read(next(iter(shard["indexes"]))) or b"")
-        documents = len(lengths)
+        starts, ends = tokens.spans(folder.read(next(iter(shard["indexes"]))))
+        documents, lengths = len(starts), ends - starts
         if not lengths.sum() == shard["tokens"] == (folder.size(path) or 0) / np.dtype(tokens.dtype).itemsize:
             return f"{path} has {lengths.sum():,} tokens, and the manifest says {shard['tokens']:,}"
     else:

@@ -150,6 +150,15 @@ class Mix(Shares):
             (("select", n, "domains"), name) for n, each in enumerate(self.select) for name in each.domains or ()
         ]
 
+    def leaves_out(self, domain: str) -> bool:
+        """Whether no phase has any of it."""
+        return all(
+            not (
+                shares.weights.get(domain, 0) if shares.weights is not None else (shares.upsample or {}).get(domain, 1)
+            )
+            for _, _, shares in self.schedule()
+        )
+
     def selection(self, domain: str) -> Selection | None:
         """The first that applies."""
         return next((each for each in self.select if each.domains is None or domain in each.domains), None)

@@ -67,7 +67,7 @@ def plan(inventory: Inventory, rows: Table, sources: list[str], seed: int, shard
 
     documents, held = rows.map(coded), None
     if mix.validation:
-        used = np.array([not _left_out(mix, name) for name in names])
+        used = np.array([not mix.leaves_out(name) for name in names])
         share = mix.validation if mix.validation < 1 else mix.validation / max(np.dot(list(found.values()), used), 1)
         marked = validation.split(documents, share, seed, inventory.has_parents)
         held = marked.map(lambda part: part.filter(validation.HELD, of_domain(used)))
@@ -124,15 +124,8 @@ def _domains(mix: Mix, rows: Table, sources: list[str]) -> dict[str, int]:
             found[name] += tokens
         if len(found) > _MAX_DOMAINS:
             raise OptionError(f"this makes more than {_MAX_DOMAINS:,} domains. Use fewer, coarser values.", "domains")
-    unused = [name for _, name in mix.named_domains() if _left_out(mix, name)]
+    unused = [name for _, name in mix.named_domains() if mix.leaves_out(name)]
     return {name: found[name] for name in [*filter(None, mix.domains), *sources, *sorted(found), *unused]}
-
-
-def _left_out(mix: Mix, name: str) -> bool:
-    def is_zero(weights: dict[str, float] | None, default: float) -> bool:
-        return weights is not None and not weights.get(name, default)
-
-    return all(is_zero(shares.weights, 0) or is_zero(shares.upsample, 1) for _, _, shares in mix.schedule())
 
 
 def _rounding(stream: Table, wanted: Array, most: Array) -> Array:

@@ -12,7 +12,7 @@ import torch
 
 from curate.kernels.jit import Array
 from curate.models.reader import Reader
-from curate.models.runtime import COARSE, EXACT, open_session, varied
+from curate.models.runtime import COARSE, EXACT, open_session, robust
 
 _MAX_PARAMETERS = 450_000_000  # an ONNX file holds 2 GB
 _COSINE = 0.993  # on the probes, so that other texts keep 0.99
@@ -66,7 +66,8 @@ def export(module: Any, forward: Callable[[Any, Any], Any], reader: Reader, fold
     """Write those exports that give the model's results. The module is used up."""
     if sum(parameter.numel() for parameter in module.parameters()) > _MAX_PARAMETERS:
         return
-    whole, probes = _Whole(module, forward).eval(), reader.ids([*_PROBES, "\n".join(_PROBES)])
+    encodings = [encoding for _, encoding in reader.read([*_PROBES, "\n".join(_PROBES)])]
+    whole, probes = _Whole(module, forward).eval(), [encoding.ids for encoding in encodings]
     with torch.no_grad():
         with _inputs_seen(module) as seen:
             expected = np.concatenate([whole(torch.tensor([ids])).numpy() for ids in probes])
@@ -90,7 +91,7 @@ def export(module: Any, forward: Callable[[Any, Any], Any], reader: Reader, fold
 
             # Weights of 7 bits, or sums overflow on processors without VNNI.
             quantize_dynamic(folder / EXACT, trial, ["MatMul"], per_channel=True, reduce_range=True)
-            if (results(1) * expected).sum(axis=1)[list(map(varied, probes))].min() >= _COSINE:
+            if (results(1) * expected).sum(axis=1)[list(map(robust, encodings))].min() >= _COSINE:
                 trial.replace(folder / COARSE)
     trial.unlink(missing_ok=True)
 

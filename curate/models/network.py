@@ -62,8 +62,10 @@ class Network:
 
     def __call__(self, texts: list[str]) -> Array:
         """A row for each of some texts; there must be at least one."""
-        ids = [row or [0] for row in self.reader.ids(texts)]
-        return self._exported(ids) if self._exported else self._in_batches(ids)
+        encodings = [encoding for _, encoding in self.reader.read(texts)]
+        return (
+            self._exported(encodings) if self._exported else self._in_batches([each.ids or [0] for each in encodings])
+        )
 
     def _in_batches(self, ids: list[list[int]]) -> Array:
         import torch

@@ -29,7 +29,3 @@ class Reader:
                     found[index] = start, encoding
             size *= 4
         return [found[index] for index in range(len(texts))]
-
-    def ids(self, texts: list[str]) -> list[list[int]]:
-        """What the model is given for each text."""
-        return [encoding.ids for _, encoding in self.read(texts)]

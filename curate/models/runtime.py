@@ -24,8 +24,9 @@ class Exported:
         self._exact, self._threads = open_session(folder / EXACT), threads
         self._coarse = open_session(folder / COARSE) if (folder / COARSE).exists() else None
 
-    def __call__(self, ids: list[list[int]]) -> Array:
-        kinds = [(len(row), bool(self._coarse) and varied(row)) for row in ids]
+    def __call__(self, encodings: list[Any]) -> Array:
+        ids = [encoding.ids or [0] for encoding in encodings]
+        kinds = [(len(encoding) or 1, bool(self._coarse) and robust(encoding)) for encoding in encodings]
         order, calls = sorted(range(len(ids)), key=kinds.__getitem__, reverse=True), []
         for (length, coarse), group in groupby(order, kinds.__getitem__):
             rows = [ids[index] for index in group]
@@ -37,9 +38,9 @@ class Exported:
             return np.asarray(np.concatenate(list(results))[np.argsort(order)])
 
 
-def varied(ids: list[int]) -> bool:
-    """Whether a text has enough different tokens for the rounding errors of 8 bits to average out."""
-    return len(set(ids)) > 40
+def robust(encoding: Any) -> bool:
+    """Whether the rounding errors of 8 bits average out. Not over few tokens, nor where words are spelled out."""
+    return len(set(encoding.ids)) > 40 and max(end for _, end in encoding.offsets) > 2 * len(encoding)
 
 
 def open_session(file: Path) -> Any:

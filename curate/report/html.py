@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from curate.engine.dates import DATE
 from curate.engine.run import Finished
 from curate.engine.shuffle import Parts
 from curate.formats.manifest import Manifest
@@ -36,14 +37,8 @@ def _report(run: Finished) -> str:
         rows = survey.merged([])
         summary = record.model_copy(update={"shards": [], "results": [], "written": None})
         tasks = [
-            partial(
-                survey.survey,
-                store,
-                summary,
-                {shard.place: by_place[shard.made_from]} if shard.made_from else {},
-                shard,
-            )
-            for shard in record.shards
+            partial(survey.survey, store, summary, group, [by_place[s.made_from] for s in group if s.made_from])
+            for group in survey.groups(record.shards)
         ]
         for table in Parts(run.executor, store, tasks):
             rows = survey.merged([rows, table])
@@ -68,11 +63,7 @@ def _report(run: Finished) -> str:
 
     measures = survey.measures(record, store.get(record.blank).schema)
     data = {
-        "title": Path(
-            manifest["pipeline"]["output"]["path"]
-            if isinstance(manifest["pipeline"]["output"], dict)
-            else manifest["pipeline"]["output"]
-        ).name,
+        "title": _title(manifest),
         "size": tables.size(manifest),
         "counts": manifest["counts"],
         "warnings": tables.warnings(manifest),
@@ -106,6 +97,12 @@ def _report(run: Finished) -> str:
         "changes": run.previous and list(_changes(run.previous, manifest)),
     }
     return _page(data)
+
+
+def _title(manifest: Manifest) -> str:
+    output = manifest["pipeline"]["output"]
+    path = output if isinstance(output, str) else output.get("path") or output["value"]
+    return Path(path.replace(DATE, manifest["date"] or "")).name
 
 
 def _masked(example: dict[str, Any], hide: Callable[[list[str]], list[str]], shown: int) -> dict[str, Any]:

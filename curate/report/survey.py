@@ -1,9 +1,9 @@
 """The figures and examples of a report. Each shard gives sums and its best examples, and those of two shards merge."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ ROWS = pl.Schema(
 """What is tallied (`of`), and either the sums for a `key` or an example. Examples with the lowest `rank` are kept."""
 
 EXAMPLES, CLUSTERS, _HOSTS = 3, 10, 2000
-CHARACTERS = 3000  # more than is shown, so that nothing to be masked is cut in two
+_GROUP_BYTES, _GROUP_SHARDS = 256 << 20, 200
+CHARACTERS = 1500  # more than is shown, so that nothing to be masked is cut in two
 _STEPS = np.array([float(f"{digits}e{power}") for power in range(-6, 9) for digits in range(10, 100)])
 _GRID = np.concatenate([-_STEPS[::-1], [0], _STEPS])
 _HOST = (
@@ -59,17 +60,30 @@ def measures(record: Record, schema: pl.Schema) -> list[Measure]:
     return found
 
 
-def survey(store: Store, record: Record, originals: dict[str, Shard], shard: Shard) -> pl.DataFrame:
-    """`originals` has, for a shard of rewrites, the shard of their parents."""
-    frame = record.documents(store, shard)
-    frame = frame.with_columns(_draw=combine(frame["_key"].to_numpy(), 0) / 2.0**64)
-    texts = _Texts(store, record, shard, frame)
-    rows = [*_funnel(record, shard, texts), *_examples(frame, texts, originals.get(shard.place))]
-    for number, measure in enumerate(measures(record, frame.schema)):
-        rows += _histogram(f"measure {number}", measure, record, shard, texts)
+def survey(store: Store, record: Record, shards: list[Shard], originals: list[Shard]) -> pl.DataFrame:
+    """Some shards of one source, taken as one table. For rewrites, `originals` are the shards of their parents."""
+    texts, source = _Texts(store, record, shards), shards[0].source
+    frame = texts.before(len(record.steps))
+    parents = _Texts(store, record, originals).of(source) if originals else None
+    rows = [*_funnel(record, source, texts), *_examples(frame, texts, parents)]
+    numbered = enumerate(measures(record, frame.schema))
+    for _, own in groupby(numbered, lambda pair: pair[1].step.name):
+        rows += _histograms(dict(own), record, source, texts)
     hosts = frame.select(key=_HOST, of=pl.when(KEPT).then(pl.lit("kept hosts")).otherwise(pl.lit("dropped hosts")))
     counted = hosts.drop_nulls().group_by("of", "key").agg(count=pl.len().cast(pl.Int64))
     return merged([pl.DataFrame(rows, ROWS, orient="row"), counted])
+
+
+def groups(shards: list[Shard]) -> Iterator[list[Shard]]:
+    """A survey costs much the same for one shard as for several."""
+    for _, own in groupby(shards, lambda shard: shard.source):
+        group, size = list[Shard](), 0
+        for shard in own:
+            if group and (size + shard.size > _GROUP_BYTES or len(group) == _GROUP_SHARDS):
+                yield group
+                group, size = [], 0
+            group, size = [*group, shard], size + shard.size
+        yield group
 
 
 def merged(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -90,90 +104,95 @@ Row = tuple[str, str, int | None, int | None, float | None, str | None]
 
 
 class _Texts:
-    """A shard as each step found it."""
+    """Some shards as each step found them."""
 
-    def __init__(self, store: Store, record: Record, shard: Shard, frame: pl.DataFrame) -> None:
-        self.load: Callable[..., pl.DataFrame] = partial(record.documents, store)
-        self._shard, self._names, self._frames = shard, [step.name for step in record.steps], {"": frame}
+    def __init__(self, store: Store, record: Record, shards: list[Shard]) -> None:
+        self._store, self._record, self._shards = store, record, shards
+        self._names, self._frames = [step.name for step in record.steps], dict[str | None, pl.DataFrame]()
+        self._edits = {marker.removeprefix("_edit ") for shard in shards for marker, _ in shard.edits}
 
     def before(self, number: int) -> pl.DataFrame:
-        edits = [marker.removeprefix("_edit ") for marker, _ in self._shard.edits]
-        following = next((name for name in edits if name in self._names[number:]), "")
+        following = next((name for name in self._names[number:] if name in self._edits), None)
         if following not in self._frames:
-            self._frames[following] = self.load(self._shard, following).with_columns(self._frames[""]["_draw"])
+            frames = (self._record.documents(self._store, shard, following) for shard in self._shards)
+            self._frames[following] = pl.concat(frames, how="diagonal")
         return self._frames[following]
 
-    def of(self, step: RecordedStep | str) -> pl.DataFrame:
-        return self.before(self._names.index(step if isinstance(step, str) else step.name))
+    def of(self, step: str) -> pl.DataFrame:
+        return self.before(self._names.index(step))
 
 
-def _funnel(record: Record, shard: Shard, texts: _Texts) -> Iterator[Row]:
+def _funnel(record: Record, source: str, texts: _Texts) -> Iterator[Row]:
     names = [step.name for step in record.steps]
-    made_at = next((n for n, step in enumerate(record.steps) if step.generates and step.name == shard.source), -1)
+    made_at = next((n for n, step in enumerate(record.steps) if step.generates and step.name == source), -1)
+    lasted = (
+        texts.before(len(names))["_dropped_by"]
+        .cast(pl.Enum(names))
+        .to_physical()
+        .cast(pl.Int64)
+        .fill_null(len(names))
+        .to_numpy()
+    )
     for done in range(made_at + 1, len(names) + 1):
-        left = ~pl.col("_dropped_by").is_in(names[:done]).fill_null(False)
-        count, size = (
-            texts.before(done)
-            .select(left.sum(), pl.col("text").str.len_bytes().cast(pl.Int64).filter(left).sum())
-            .row(0)
-        )
-        yield f"funnel {shard.source}", str(done), count, size, None, None
+        sizes = texts.before(done)["text"].str.len_bytes().to_numpy()[lasted >= done]
+        yield f"funnel {source}", str(done), len(sizes), int(sizes.sum(dtype=np.int64)), None, None
 
 
-def _example(of: str, key: str, rank: float, doc: dict[str, Any], **more: Any) -> Row:
-    shown = {name: doc[name] and doc[name][:CHARACTERS] for name in ("id", "source", "url", "text")}
+def _example(of: str, key: str, rank: float, frame: pl.DataFrame, row: int, **more: Any) -> Row:
+    shown = {name: (value := frame[name][row]) and value[:CHARACTERS] for name in ("id", "source", "url", "text")}
     return of, key, None, None, rank, json.dumps(shown | more)
 
 
-def _examples(frame: pl.DataFrame, texts: _Texts, original: Shard | None) -> Iterator[Row]:
-    drawn = (
-        frame.select("doc", "_draw", "_dropped_by", "_reason")
-        .sort("_draw")
-        .group_by("_dropped_by", "_reason")
-        .head(EXAMPLES)
-    )
-    parents = texts.load(original, frame["source"][0]) if original else None
-    for step, reason, row, draw in drawn.iter_rows():
-        doc = frame.row(row, named=True)
-        if parents is not None and step in (None, doc["source"]):
-            before = parents["text"][parents["_key"].index_of(doc["_parent"]) or 0]
-            yield _example(f"rewrites {doc['source']}", reason or "", draw, doc, original=before[:CHARACTERS])
+def _examples(frame: pl.DataFrame, texts: _Texts, parents: pl.DataFrame | None) -> Iterator[Row]:
+    fates = frame.select(
+        "_dropped_by", "_reason", "_copies", draw=combine(frame["_key"].to_numpy(), 0) / 2.0**64
+    ).with_row_index("row")
+    drawn = fates.filter(pl.col("draw").rank("ordinal").over("_dropped_by", "_reason") <= EXAMPLES)
+    for row, step, reason, _, draw in drawn.iter_rows():
+        if parents is not None and step in (None, frame["source"][row]):
+            before = parents["text"][parents["_key"].index_of(frame["_parent"][row]) or 0][:CHARACTERS]
+            yield _example(f"rewrites {frame['source'][row]}", reason or "", draw, frame, row, original=before)
         elif step:
-            doc = texts.of(step).row(row, named=True)
-            yield _example(f"dropped {step}", reason, draw, doc, duplicate_of=doc.get("duplicate_of"))
-    for row in (
-        frame.select("doc", "_copies")
-        .filter(
-            pl.col("_copies") > 1, frame["_reason"].str.ends_with("duplicate").is_in([True], nulls_equal=True).not_()
-        )
-        .top_k(CLUSTERS, by=["_copies", "doc"])["doc"]
-    ):
-        doc = frame.row(row, named=True)
-        yield _example("clusters", "", -doc["_copies"], doc, copies=doc["_copies"], dropped_by=doc["_dropped_by"])
+            survivor = frame["duplicate_of"][row] if "duplicate_of" in frame else None
+            yield _example(f"dropped {step}", reason, draw, texts.of(step), row, duplicate_of=survivor)
+    survivors = fates.filter(pl.col("_copies") > 1, ~pl.col("_reason").fill_null("").str.ends_with("duplicate"))
+    for row, step, _, copies, _ in survivors.top_k(CLUSTERS, by=["_copies", "draw"]).iter_rows():
+        yield _example("clusters", "", -copies, frame, row, copies=copies, dropped_by=step)
 
 
-def _histogram(of: str, measure: Measure, record: Record, shard: Shard, texts: _Texts) -> Iterator[Row]:
-    """A value's place is twice the number of limits below it, plus one if it is one of them."""
-    step, comparison, frame = measure.step, measure.comparison, texts.of(measure.step)
-    reached = record.reached(step, shard.source)
+def _histograms(own: dict[int, Measure], record: Record, source: str, texts: _Texts) -> Iterator[Row]:
+    """Those of one step. A value's place is twice the number of limits below it, plus one if it is one of them."""
+    step = next(iter(own.values())).step
+    frame, reached = texts.of(step.name), record.reached(step, source)
     applies = reached & expression(step.where).fill_null(False) if step.where and not step.generates else reached
-    verdicts = [parsed(tree) for tree in comparison.dropped_if] if comparison else [pl.lit(False)] * 2
-    found = frame.select(
-        "doc", value=measure.value(), reached=reached, applies=applies, if_false=verdicts[0], if_true=verdicts[1]
-    )
-    yield of, "skipped", int((found["reached"] & ~found["applies"]).sum()), 0, None, None
-    found = found.filter("applies")
-    kind: Any = np.float32 if found["value"].dtype == pl.Float32 else np.float64  # as the rule compares them
-    values, grid = found["value"].cast(pl.Float64).to_numpy().astype(kind), measure.grid().astype(kind)
-    places = np.where(np.isnan(values), -1, np.searchsorted(grid, values) + np.searchsorted(grid, values, "right"))
-    cases = found["if_false"].to_numpy() * 2 + found["if_true"].to_numpy()
-    for code, count in zip(*np.unique(places * 4 + cases, return_counts=True), strict=True):
-        yield of, str(code), int(count), 0, None, None
-    if comparison:
-        holds = frame.select(parsed(comparison.holds)).to_series()[found["doc"]].fill_null(False).to_numpy()
-        dropped, distance = np.where(holds, cases & 1, cases >> 1) > 0, abs(values - comparison.limit)
-        for side, rows in (("dropped", dropped), ("kept", ~dropped)):
-            near = np.flatnonzero(rows & ((cases == 1) | (cases == 2)))
-            for row in near[np.argsort(distance[near], kind="stable")[:EXAMPLES]].tolist():
-                doc = frame.row(found["doc"][row], named=True)
-                yield _example(f"near {of}", side, float(distance[row]), doc, value=float(f"{values[row]:.6g}"))
+    wanted = {"reached": reached, "applies": applies}
+    for number, measure in own.items():
+        trees = (*measure.comparison.dropped_if, measure.comparison.holds) if measure.comparison else ()
+        wanted |= {f"{number}": measure.value()} | {
+            f"{number} {n}": parsed(t).fill_null(False) for n, t in enumerate(trees)
+        }
+    found = frame.lazy().select(**wanted).with_row_index("row").filter("reached").collect()
+    skipped, found = int((~found["applies"]).sum()), found.filter("applies")
+    for number, measure in own.items():
+        of, comparison, value = f"measure {number}", measure.comparison, found[f"{number}"]
+        kind: Any = np.float32 if value.dtype == pl.Float32 else np.float64  # as the rule compares them
+        values, grid = value.cast(pl.Float64).to_numpy().astype(kind), measure.grid().astype(kind)
+        below = np.searchsorted(grid, values)
+        places = np.where(np.isnan(values), -1, 2 * below + (grid[below.clip(0, len(grid) - 1)] == values))
+        if_false, if_true, holds = (found[f"{number} {n}"].to_numpy() if comparison else 0 for n in range(3))
+        counts = np.bincount(4 + places * 4 + if_false * 2 + if_true)
+        yield of, "skipped", skipped, 0, None, None
+        yield from ((of, str(code - 4), int(counts[code]), 0, None, None) for code in np.flatnonzero(counts).tolist())
+        if comparison:
+            dropped, distance = np.where(holds, if_true, if_false), abs(values - comparison.limit)
+            for side, rows in (("dropped", dropped), ("kept", ~dropped)):
+                near = np.flatnonzero(rows & (if_false != if_true))
+                for at in near[np.argpartition(distance[near], min(EXAMPLES, len(near)) - 1)[:EXAMPLES]].tolist():
+                    yield _example(
+                        f"near {of}",
+                        side,
+                        float(distance[at]),
+                        frame,
+                        found["row"][at],
+                        value=float(f"{values[at]:.6g}"),
+                    )

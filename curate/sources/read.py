@@ -114,7 +114,7 @@ def _chunks(file: InputFile, source: Source, storage: Storage) -> Iterator[tuple
                     stream = pa.transcoding_input_stream(pa.input_stream(stream), source.encoding, "utf-8")
                 for chunk in _READERS[file.format](stream, source):
                     line = chunk.lines[-1] if len(chunk.lines) else line
-                    yield chunk, raw.tell()
+                    yield chunk, raw.tell() if chunk.through is None else int(chunk.through * file.size)
     except CurateError as error:
         raise type(error)(f"{where}: {error}") from None
     except UnicodeError as error:

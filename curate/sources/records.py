@@ -27,6 +27,8 @@ class Chunk(NamedTuple):
     lines: Array
     """Where each record is in its file, from 1: its line or, in a format without lines, its number."""
     size: int
+    through: float | None = None
+    """The share of its file that ends with it, where the position in the file does not tell."""
 
 
 def refusal(cause: str, line: int) -> Chunk:

@@ -25,7 +25,10 @@ def read_parquet(stream: IO[bytes], source: Source) -> Iterator[Chunk]:
             rows = min(max(BLOCK * group.num_rows // max(group.total_byte_size, 1), 1), 8192)
             yield from file.iter_batches(rows, row_groups=[number], use_threads=False)
 
-    return _chunks(batches())
+    done = 0
+    for chunk in _chunks(batches()):
+        done += len(chunk.lines)
+        yield chunk._replace(through=done / file.metadata.num_rows if done else None)
 
 
 def read_arrow(stream: IO[bytes], source: Source) -> Iterator[Chunk]:

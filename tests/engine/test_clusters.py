@@ -1,12 +1,9 @@
 import os
-import shutil
-import socket
 import subprocess
-import sys
 import time
-from contextlib import ExitStack, contextmanager
 
 import pytest
+from clusters import dask_cluster
 from helpers import SAMPLE, pages
 
 import curate
@@ -24,39 +21,6 @@ class Scaled(Measure):
     def measure(self, docs):
         return docs.select(value=pl.col("text").str.len_chars() * FACTOR)
 """
-
-
-@contextmanager
-def dask_cluster(folder, workers, tls=None):
-    """Real processes, in a folder of their own and without the tests on their path."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    folder.mkdir()
-    address, local = (
-        f"{'tls' if tls else 'tcp'}://127.0.0.1:{port}",
-        ["--dashboard-address", "127.0.0.1:0", "--no-dashboard"],
-    )
-    local += ["--tls-ca-file", tls["ca"], "--tls-cert", tls["cert"], "--tls-key", tls["key"]] if tls else []
-    commands = [["scheduler", "--host", address]]
-    commands += [
-        ["worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", *extra] for extra in workers
-    ]
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    with ExitStack() as stack:
-        processes = []
-        for command in commands:
-            processes.append(
-                subprocess.Popen([sys.executable, "-m", "dask", *command, *local], cwd=folder, env=environment)
-            )
-            stack.callback(processes[-1].wait)
-            stack.callback(processes[-1].kill)
-        from distributed import Client, Security
-
-        keys = {"tls_ca_file": tls["ca"], "tls_client_cert": tls["cert"], "tls_client_key": tls["key"]} if tls else {}
-        with Client(address, security=Security(**keys), timeout=60, set_as_default=False) as client:
-            client.wait_for_workers(len(workers), 60)
-        yield address, processes[1:]
 
 
 def certificate(project):
@@ -108,17 +72,17 @@ def test_a_cluster_that_is_not_fit_fails_before_any_work(project, monkeypatch):
     with pytest.raises(PipelineError, match="allow_plain_tcp"):
         project.run(cluster={"address": "tcp://scheduler.invalid:8786"})
     with dask_cluster(project.folder / "elsewhere", [[]]) as (address, _):
-        cluster, began = {"address": address}, time.monotonic()
+        cluster = {"address": address}
         with pytest.raises(CurateError, match="does not see the work folder"):
             project.run(cluster=cluster, work="/proc/self/cwd/work")
         with pytest.raises(CurateError, match=r"does not see /proc/self/cwd/data/a\.jsonl"):
             project.run(cluster=cluster, sources={"web": "/proc/self/cwd/data"})
         with pytest.raises(PipelineError, match=r"steps\.rewrite: vLLM needs a worker with 1 GPU"):
             project.run(cluster=cluster, steps=[{"rewrite": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"}}])
-        with monkeypatch.context() as patch, pytest.raises(CurateError, match="this machine curate 0.0"):
+        with monkeypatch.context() as patch, pytest.raises(CurateError, match=r"this machine curate 0\.0"):
             patch.setattr("curate.engine.cluster.shipping.our_version", lambda: "curate 0.0")
             project.run(cluster=cluster)
-        assert not list(project.folder.glob(".curate/curate-cache/tables")) and began
+        assert not list(project.folder.glob(".curate/curate-cache/tables"))
         assert project.run(cluster=cluster)["counts"]["written"] == 2
 
 
@@ -132,7 +96,10 @@ def test_a_model_runs_only_on_workers_that_have_a_gpu(project, many_parts, monke
 
 SBATCH = """#!/bin/sh
 cp "$1" "$JOBS/$$.sh"
-[ -z "$JOBS_FAIL" ] && { CUDA_VISIBLE_DEVICES=0 setsid bash "$JOBS/$$.sh" > "$JOBS/$$.log" 2>&1 & echo $! > "$JOBS/$$.pid"; }
+[ -z "$JOBS_FAIL" ] && {
+    CUDA_VISIBLE_DEVICES=0 setsid bash "$JOBS/$$.sh" > "$JOBS/$$.log" 2>&1 &
+    echo $! > "$JOBS/$$.pid"
+}
 echo "Submitted batch job $$"
 """
 
@@ -164,7 +131,7 @@ def test_slurm_with_cpu_and_gpu_jobs(project, many_parts, slurm, monkeypatch):
         if not (queue := subprocess.run(["squeue", "-h"], capture_output=True, text=True).stdout):
             break
         time.sleep(0.1)
-    assert not queue and shutil.which("sbatch")
+    assert not queue
 
 
 def test_slurm_jobs_that_never_connect_fail_the_run(project, slurm, monkeypatch):

@@ -49,7 +49,7 @@ def test_a_budget_of_documents_is_chosen_by_text_and_can_be_raised(project, llm,
     assert first != {f"d{n}" for n in range(10)}
 
 
-def test_a_budget_of_tokens_is_nearly_spent_and_never_passed(project, llm, rewrite, many_parts):
+def test_a_budget_of_tokens_is_nearly_spent_and_never_passed(project, llm, rewrite):
     project.spread("data", pages(300), 3)
     spent = rewrite(max_tokens="40K")["llm"]["rewritten"]["wrap_medium"]
     paid = sum(prompt_tokens(request) + 80 for request in llm.requests)

@@ -3,9 +3,10 @@
 import json
 import multiprocessing
 import os
+import random
 import shutil
 import signal
-from itertools import count
+from itertools import accumulate, count
 
 import my_steps
 import pytest
@@ -184,7 +185,8 @@ def test_killed_at_any_point_the_old_dataset_stays_whole_and_a_rerun_gives_the_s
     old, new = project.shards(), (job(), project.clean_shards())[1]
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["curate.api", "distributed"])
-    for fatal in count(1, 1 if dataset_only else 3):
+    moments = random.Random(0).choices(range(1, 60), k=999)  # the gaps between them
+    for kills, fatal in enumerate(count(1) if dataset_only else accumulate(moments)):  # noqa: B007
         shutil.rmtree(".curate"), shutil.rmtree("out")
         shutil.copytree("old", "out")
         child = context.Process(target=run_until, args=(project.folder, fatal, dataset_only))
@@ -197,4 +199,4 @@ def test_killed_at_any_point_the_old_dataset_stays_whole_and_a_rerun_gives_the_s
         if child.exitcode == 0:
             break
         assert child.exitcode == -signal.SIGKILL
-    assert fatal > 10
+    assert kills >= 10

@@ -101,7 +101,7 @@ def test_funnel_clusters_sites_changes_and_warnings(project, many_parts):
 def test_nothing_that_pii_masks_is_anywhere_in_the_dataset(project, llm):
     secrets = ["ann.lee@example.com", "93.184.216.34", "415-555-2671"]
     told = f"Mail {secrets[0]} from {secrets[1]}, or phone {secrets[2]}."
-    records = [{"text": f"{'x ' * pad}{told} {prose(pad, pad)}"} for pad in (0, 290, 295, 1495)]
+    records = [{"text": f"{'x ' * pad}{told} {prose(pad, pad)}"} for pad in (0, 290, 295, 745)]
     dropped = {"id": secrets[0], "url": f"http://{secrets[1]}/?to={secrets[0]}", "text": told + "!"}
     project.write(f"data/{secrets[0]}.jsonl", [{secrets[0]: 1}, dropped])
     project.write("data/b.jsonl", records * 2)

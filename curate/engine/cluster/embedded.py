@@ -22,6 +22,13 @@ from curate.models.gpus import visible_gpus
 _MOST_DEATHS, _WITHIN_SECONDS = 12, 120  # of one worker
 
 
+def cores() -> int:
+    """As many as affinity and a container's limit allow."""
+    from dask.system import CPU_COUNT
+
+    return int(CPU_COUNT)
+
+
 class Embedded(Pool):
     """`model_workers` says that a stage may need processes for its model. With `keep_models`, none is unloaded."""
 
@@ -64,7 +71,7 @@ class Embedded(Pool):
             raise PipelineError(f"the model is to be spread over {gpus_each} GPUs, and {len(gpus)} can be seen.")
         if gpus or apart or self._use_processes:
             names = [self._spawn(stack, {"CUDA_VISIBLE_DEVICES": ",".join(group)}) for group in groups[:most] or [[]]]
-            return [{"workers": [name]} for name in names]
+            return [{"resources": {name: 1}} for name in names]
         if not self._keep_models:
             stack.callback(unload)
         return [{}]

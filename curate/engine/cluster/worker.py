@@ -21,7 +21,10 @@ def _die_with_parent() -> None:
 
 
 async def _serve(scheduler: str, name: str) -> None:
-    async with Worker(scheduler, nthreads=1, host="127.0.0.1", name=name, memory_limit=0, **NO_DASHBOARD) as worker:
+    """Its name is a resource, which a task can wait for: before the worker has joined, and after it was replaced."""
+    async with Worker(
+        scheduler, nthreads=1, host="127.0.0.1", resources={name: 1}, memory_limit=0, **NO_DASHBOARD
+    ) as worker:
         await worker.finished()
 
 

@@ -51,7 +51,7 @@ class Endpoint:
 
     def describe(self) -> Served:
         """Fail now if the server is down, refuses the key, or serves other models."""
-        listed = self._call(f"{self.url}/models", None)
+        listed = self._call(f"{self.url}/models", None, patient=False)
         try:
             entries = {entry["id"]: entry for entry in listed["data"]}
         except (KeyError, TypeError):
@@ -62,10 +62,10 @@ class Endpoint:
         context = entry.get("max_model_len") or (entry.get("meta") or {}).get("n_ctx")
         return Served(context, entry.get("root") or self.model)
 
-    def count(self, text: str) -> int:
+    def count(self, text: str, patient: bool) -> int:
         """Its tokens, by vLLM's or llama.cpp's extension; 0 from a server that has neither."""
         body = {"model": self.model, "prompt": text, "content": text, "add_special_tokens": False}
-        counted = self._call(f"{self.url.removesuffix('/v1')}/tokenize", body)
+        counted = self._call(f"{self.url.removesuffix('/v1')}/tokenize", body, patient)
         return len(counted.get("tokens") or ()) if isinstance(counted, dict) else 0
 
     def reply(self, body: bytes) -> Reply | None:
@@ -88,7 +88,7 @@ class Endpoint:
         hint = " Check the model's name, and that `llm.server` ends in /v1." if status == 404 else ""
         return CurateError(f"{self} refused the request (HTTP {status}: {body[:300].decode(errors='replace')}).{hint}")
 
-    def _call(self, url: str, body: dict[str, Any] | None) -> Any:
+    def _call(self, url: str, body: dict[str, Any] | None, patient: bool) -> Any:
         # Like the requests for replies, these go through no proxy, and the key follows no redirect.
         opener, call = http.build_opener(http.ProxyHandler({})), http.Request(url, body and json.dumps(body).encode())  # type: ignore[arg-type]
         for name, value in self.headers().items():
@@ -107,7 +107,7 @@ class Endpoint:
                 cause = f"HTTP {error.code}"
             except (OSError, HTTPException) as error:
                 cause = type(getattr(error, "reason", error)).__name__
-                if not body and cause in ("ConnectionRefusedError", "gaierror"):
+                if not patient and cause in ("ConnectionRefusedError", "gaierror"):
                     break
             time.sleep(wait)
         raise Unavailable(f"cannot reach {self} ({cause}). Is it running?")

@@ -67,7 +67,7 @@ class Checks(Options):
     """The share of a piece's word 5-grams that may be repeats."""
     max_copied: Share | None = 0.7
     """The share of all its word 5-grams that may stand in the original."""
-    min_grounded: Share | None = 0.33
+    min_grounded: Share | None = 0.25
     """The least share of a piece's longer words, by their first five letters, that its original has too."""
     min_ratio: float | None = Field(0.25, ge=0)
     """The least that a piece may shrink to, as a share of its characters."""
@@ -179,8 +179,8 @@ def _grounded(source: str, result: str) -> float | None:
 
 
 def _language_changed(source: str, result: str) -> bool:
-    languages, shares = Cld2().identify(texts := Utf8.of([source, result]))
-    long_enough = min(texts.offsets[1], texts.offsets[2] - texts.offsets[1]) >= 60
+    languages, shares = Cld2().identify(Utf8.of([source, result]))
+    long_enough = min(len("".join(re.findall(r"[^\W\d_]{2,}", text)).encode()) for text in (source, result)) >= 60
     return bool(
         long_enough
         and shares[0] >= 0.5

@@ -13,7 +13,7 @@ from curate.steps.options import OptionError
 
 _NUMBER = r"(-?\d+(?:\.\d+)?)(?:\s*(?:/|out of)\s*(\d+))?"
 _STATED = re.compile(
-    rf"\b(?:score|grade|rating)[*_\"' ]*(?:[:=]|\bis\b:?)[*_\"'\s]*{_NUMBER}(?=(.{0, 12}))", re.IGNORECASE
+    rf"\b(?:score|grade|rating)[*_\"' ]*(?:[:=]|\bis\b:?)[*_\"'\s]*{_NUMBER}(?=(.{{0,12}}))", re.IGNORECASE
 )
 _BARE = re.compile(rf"[*_\s]*{_NUMBER}([*_.\s]*)")
 _HEDGED = re.compile(r"\w|%|[,.]\d|[*_\s]*(?:[-–/]|to\b|or\b)\s*\d")
@@ -31,6 +31,7 @@ class Judge(Grade):
     max_reply_tokens: int = Field(256, gt=0)
     """Room for its reasons and the grade."""
     temperature: float = Field(0, ge=0, le=2)
+    """For sampling."""
 
     columns = {"grade": pl.Float32}
 

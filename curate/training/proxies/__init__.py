@@ -1,0 +1,1 @@
+"""Small language models, trained to compare datasets and mixtures."""
