@@ -28,9 +28,13 @@ def fasttext(real, **_):
         row(f"`fasttext`, {name}, 1 core", ours["rate"], "fasttext", theirs["rate"], note)
 
 
-def neural(real, cores, **_):
+def embedding(**given):
+    neural(part=slice(1), **given)
+
+
+def neural(real, cores, part=slice(1, None), **_):
     """Rates are of whole pages, of which a model reads only the start."""
-    for step, size in (("embedding", 1_500_000), ("classifier", 400_000), ("perplexity", 150_000)):
+    for step, size in (("embedding", 1_500_000), ("classifier", 400_000), ("perplexity", 150_000))[part]:
         found = workload("neural", step, corpus.slice_of(real, size, 1), TEACHER, cores=cores).output
         row(
             f"`{step}`, {cores} cores",
@@ -99,7 +103,7 @@ def distil(real, **_):
         (file := Path(folder, "pipeline.yaml")).write_text(json.dumps(spec))
         for student in ("student.bin", "student.json"):
             began = time.perf_counter()
-            found = library.train(data=file, distil="teacher", output=f"{folder}/{student}", max_examples=2000)
+            found = library.train(data=file, distil="teacher", output=f"{folder}/{student}", max_examples=1500)
             print(
                 f"\n{student}: rank correlation {found.spearman:.2f} on {found.held_out} (length alone "
                 f"{found.length_alone:.2f}), after {time.perf_counter() - began:.0f} s."

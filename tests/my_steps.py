@@ -86,6 +86,8 @@ class Broken(Measure):
 
 
 class OnGpu(Measure):
+    turn: int = 0
+
     columns = {"where": pl.String}
     gpu = True
 

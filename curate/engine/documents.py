@@ -81,4 +81,5 @@ class Documents:
         frame = conform(self.frame, values.schema)
         source = np.arange(len(frame))
         source[rows.to_numpy()] = len(frame) + np.arange(len(rows))
-        self.frame = frame.with_columns(pl.concat([frame.select(values.columns), values])[source])
+        # Picking rows from one chunk moves only pointers to the texts; from several, Polars copies them.
+        self.frame = frame.with_columns(pl.concat([frame.select(values.columns), values], rechunk=True)[source])

@@ -168,7 +168,7 @@ def _scatter(store: Store, part: Part, first: int, stride: int, fan: int) -> _Sc
     frame = part()
     buckets = ((frame["_bucket"].to_numpy() - first) // stride).astype(np.uint16)
     counts = np.bincount(buckets, minlength=fan)
-    file, marks, size = store.put_pieces(frame[np.argsort(buckets, kind="stable")], counts)
+    file, marks, size = store.put_pieces(frame.rechunk()[np.argsort(buckets, kind="stable")], counts)
     return _Scattered(file, marks, (counts * (size / max(len(frame), 1))).astype(np.float32))
 
 

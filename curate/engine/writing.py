@@ -79,7 +79,7 @@ class Files:
                 )
                 self.tokens[0].write(ids, offsets[rows], offsets[rows + 1], list(files.values()))
             else:
-                rows_in_order = documents if order is None else documents[order]
+                rows_in_order = documents if order is None else documents.rechunk()[order]
                 self.output.write(rows_in_order.select(c for c in self.schema if c != TOKENS), *files.values())
             checksums = {
                 end: hashlib.file_digest(stack.enter_context(file.open("rb")), "sha256").hexdigest()

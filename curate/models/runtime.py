@@ -40,7 +40,7 @@ class Exported:
 
 def robust(encoding: Any) -> bool:
     """Whether the rounding errors of 8 bits average out. Not over few tokens, nor where words are spelled out."""
-    return len(set(encoding.ids)) > 40 and max(end for _, end in encoding.offsets) > 2 * len(encoding)
+    return len(set(encoding.ids)) > 40 and len(encoding) < 1.6 * len(set(encoding.word_ids))
 
 
 def open_session(file: Path) -> Any:

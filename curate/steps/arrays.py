@@ -53,7 +53,7 @@ def replace_rows(column: pl.Series, changes: Mapping[int, Any]) -> pl.Series:
     """A column with new values in some rows. No text is copied."""
     source = np.arange(len(column))
     source[list(changes)] = len(column) + np.arange(len(changes))
-    return pl.concat([column, pl.Series(list(changes.values()), dtype=column.dtype)]).gather(source)
+    return pl.concat([column, pl.Series(list(changes.values()), dtype=column.dtype)], rechunk=True).gather(source)
 
 
 def row_hashes(frame: pl.DataFrame, columns: list[str]) -> Array:

@@ -171,7 +171,7 @@ def test_faults_a_restart_and_a_kill_change_nothing_and_no_stored_reply_is_asked
 def test_each_gpu_gets_a_process_that_ends_with_its_stage(project, many_parts, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     project.spread("data", pages(8), 4)
-    project.run(steps=["my_steps:OnGpu", "my_steps:OnGpu"])
+    project.run(steps=["my_steps:OnGpu", {"my_steps:OnGpu": {"turn": 1}}])
     first, second = ({tuple(d[name].split()) for d in project.documents()} for name in ("on_gpu", "on_gpu_2"))
     assert {gpu for gpu, _ in first} == {gpu for gpu, _ in second} == {"4", "7"} and len(first | second) == 4
     assert not any(os.path.exists(f"/proc/{process}") for _, process in first | second)

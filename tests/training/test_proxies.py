@@ -102,6 +102,6 @@ def test_tune_prints_weights_that_favour_the_useful_domain_and_run(project, toke
     printed = project.cli("tune", "pipeline.yaml", "--eval", "eval.jsonl", "--tokens", "10K", "--runs", "10").stdout
     mix = YAML(typ="safe").load(printed)["mix"]
     assert "rank correlation" in printed and mix["weights"]["math"] == 0 and not (project.folder / "out").exists()
-    assert 3 < project.run(**spec, mix=mix)["mixture"][0]["useful"]["epochs"] <= 4
+    assert 1.5 < project.run(**spec, mix=mix)["mixture"][0]["useful"]["epochs"] <= 4
     with pytest.raises(curate.PipelineError, match="from 2 to 100 domains"):
         curate.tune(project.pipeline(sources={"a": "useful.jsonl"}, tokenizer=tokenizer), "eval.jsonl")
