@@ -98,7 +98,16 @@ BENCHMARKS = {
     function.__name__: function
     for function in (
         signatures,
-        *(scoring.fasttext, scoring.embedding, scoring.neural, scoring.dsir, scoring.head, scoring.distil, serving.slots, serving.server),
+        *(
+            scoring.fasttext,
+            scoring.embedding,
+            scoring.neural,
+            scoring.dsir,
+            scoring.head,
+            scoring.distil,
+            serving.slots,
+            serving.server,
+        ),
         *(datasets.tokens, datasets.planning, datasets.inspection, datasets.loader, datasets.growth, datasets.shards),
         steps,
         dedup,

@@ -76,22 +76,22 @@ def export(module: Any, forward: Callable[[Any, Any], Any], reader: Reader, fold
 
     trial = folder / "trial"
 
-    def results(copies: int) -> Array:
-        session = open_session(trial)
+    def results(coarse: bool) -> Array:
+        session, copies = open_session(trial, coarse), 1 if coarse else 2
         return np.array([session.run(None, {"ids": [ids] * copies})[0][-1] for ids in probes])
 
     # Exporters fail on unusual architectures in every way there is. Those models stay in torch.
     with _silence(), suppress(Exception):
         shapes: Any = {"input_names": ["ids"], "dynamic_axes": {"ids": {0: "texts", 1: "length"}}}
         torch.onnx.export(whole, (torch.tensor(probes[:1]),), trial, dynamo=False, opset_version=18, **shapes)
-        if np.allclose(results(2), expected, atol=1e-3):
+        if np.allclose(results(coarse=False), expected, atol=1e-3):
             trial.replace(folder / EXACT)
         if vectors and (folder / EXACT).exists():
             from onnxruntime.quantization import quantize_dynamic
 
             # Weights of 7 bits, or sums overflow on processors without VNNI.
             quantize_dynamic(folder / EXACT, trial, ["MatMul"], per_channel=True, reduce_range=True)
-            if (results(1) * expected).sum(axis=1)[list(map(robust, encodings))].min() >= _COSINE:
+            if (results(coarse=True) * expected).sum(axis=1)[list(map(robust, encodings))].min() >= _COSINE:
                 trial.replace(folder / COARSE)
     trial.unlink(missing_ok=True)
 

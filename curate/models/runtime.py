@@ -22,7 +22,7 @@ class Exported:
 
     def __init__(self, folder: Path, threads: int) -> None:
         self._exact, self._threads = open_session(folder / EXACT), threads
-        self._coarse = open_session(folder / COARSE) if (folder / COARSE).exists() else None
+        self._coarse = open_session(folder / COARSE, coarse=True) if (folder / COARSE).exists() else None
 
     def __call__(self, encodings: list[Any]) -> Array:
         ids = [encoding.ids or [0] for encoding in encodings]
@@ -43,10 +43,12 @@ def robust(encoding: Any) -> bool:
     return len(set(encoding.ids)) > 40 and len(encoding) < 1.6 * len(set(encoding.word_ids))
 
 
-def open_session(file: Path) -> Any:
+def open_session(file: Path, coarse: bool = False) -> Any:
     """A model that computes on the thread that calls it."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+    options.add_session_config_entry("optimization.enable_gelu_approximation", str(int(coarse)))
+    slower = ["SkipLayerNormFusion"]  # than the two operations that it fuses
+    return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"], disabled_optimizers=slower)

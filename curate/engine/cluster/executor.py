@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from curate.engine.cluster.pool import Lane, Pool
@@ -18,6 +19,8 @@ from curate.errors import CurateError
 from curate.kernels.jit import compiling_noted
 
 T = TypeVar("T")
+
+_BUNDLE, _BUNDLES_EACH = 16, 64
 
 
 class _Running(NamedTuple):
@@ -97,13 +100,24 @@ class Executor:
             yield len(self._lanes)
 
     def map(self, tasks: Sequence[Callable[[], T]], sizes: Sequence[int] | None = None) -> list[T]:
-        """The tasks' results, in order. One whose workers keep dying is run again by itself, and watched."""
+        """The tasks' results, in order. Where they are very many, several share one of Dask's, which cost milliseconds."""
         if not tasks:
             return []
-        pool, weights = self.start(), [max(size, 1) for size in sizes or [1] * len(tasks)]
-        self._passes += 1
-        detail, total, done = "" if sizes else f"pass {self._passes}", sum(weights), 0
-        todo = deque(sorted(range(len(tasks)), key=lambda index: -weights[index]))  # a long task must not start last
+        weights, self._passes = [max(size, 1) for size in sizes or [1] * len(tasks)], self._passes + 1
+        order = sorted(range(len(tasks)), key=lambda index: -weights[index])  # a long task must not start last
+        count = len(tasks) if self._lanes else min(max(len(tasks) // _BUNDLE, _BUNDLES_EACH * self.workers), len(tasks))
+        bundles = [order[start::count] for start in range(count)]
+        found = self._map(
+            [partial(_in_turn, [tasks[index] for index in bundle]) for bundle in bundles],
+            [sum(weights[index] for index in bundle) for bundle in bundles],
+            "" if sizes else f"pass {self._passes}",
+        )
+        results = dict(zip(chain(*bundles), chain(*found), strict=True))
+        return [results[index] for index in range(len(tasks))]
+
+    def _map(self, tasks: Sequence[Callable[[], T]], weights: list[int], detail: str) -> list[T]:
+        """A task whose workers keep dying is run again by itself, and watched."""
+        pool, todo, total, done = self.start(), deque(range(len(tasks))), sum(weights), 0
         results: list[Any] = [None] * len(tasks)
         running = self._running = {}
         free, suspects, partly, written = list(self._lanes), list[int](), dict[str, float](), dict[str, int]()
@@ -171,6 +185,10 @@ class Executor:
 def remembered(store: Store, key: str, task: Callable[[], R]) -> R:
     """Run a task and store its result, so that it outlasts a run that dies."""
     return store.remember(key, task())
+
+
+def _in_turn(tasks: list[Callable[[], T]]) -> list[T]:
+    return [task() for task in tasks]
 
 
 def _tell(store: Store, key: str, what: str) -> None:
