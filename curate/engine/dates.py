@@ -15,16 +15,12 @@ DATE, EARLIER = "{date}", "{earlier}"
 
 def parse_date(given: str | datetime.date | None) -> str:
     """As YYYY-MM-DD. Today is by this machine's time zone."""
-    days_ago = {None: 0, "today": 0, "yesterday": 1}.get(given)  # type: ignore[arg-type]
+    if given in (None, "today", "yesterday"):
+        return (datetime.date.today() - datetime.timedelta(given == "yesterday")).isoformat()
     try:
-        day = (
-            datetime.date.fromisoformat(str(given)[:10] if isinstance(given, datetime.date) else str(given))
-            if days_ago is None
-            else datetime.date.today() - datetime.timedelta(days_ago)
-        )
+        return datetime.date.fromisoformat(given if isinstance(given, str) else str(given)[:10]).isoformat()
     except ValueError:
         raise PipelineError(f"--date: '{given}' is not a date. Write such as 2027-01-31, or yesterday.") from None
-    return day.isoformat()
 
 
 def earlier_datasets(output: str, date: str, storage: dict[str, Any]) -> list[str]:

@@ -5,10 +5,9 @@ import os
 import re
 from typing import NamedTuple
 
-from curate.engine.cluster.shipping import FILES
 from curate.engine.record import RUNS, Record
 from curate.engine.replies import REPLIES
-from curate.engine.store import TABLE_NAME, Store, result_name
+from curate.engine.store import RESULTS, TABLE_NAME, Store, result_name
 from curate.errors import PipelineError, public_url
 from curate.formats.storage import Folder
 
@@ -29,7 +28,7 @@ def collect(work: Folder, dry_run: bool, replies: bool) -> Collected:
     """A pipeline is current if its file exists. Its last run counts: for each output, but only the last of any
     dates."""
     store = Store.of(work)
-    if not store.folder.files(RUNS) and not work.files(REPLIES) and not store.folder.size("lock") == 0:
+    if not (store.folder.size("lock") is not None or store.folder.files(RESULTS) or work.files(REPLIES)):
         raise PipelineError(f"{public_url(work.location)} is not a work folder of curate's.")
     with store.claimed():
         files = {name: entry.size for name, entry in store.folder.files().items() if not name.startswith("lock")}
@@ -53,7 +52,7 @@ def collect(work: Folder, dry_run: bool, replies: bool) -> Collected:
             uses[f"{record.file} -> {public_url(record.output)}"] = sum(files.get(each, 0) for each in names)
         unused, stored = files.keys() - needed, work.files(REPLIES)
         if not dry_run:
-            store.folder.remove(sorted(unused, key=lambda name: name.startswith(("tables", "values", FILES))))
+            store.folder.remove(unused)
             work.remove(stored if replies else ())
     freed = sum(files[name] for name in unused)
     return Collected(uses, sum(files.values()) - freed, freed, sum(entry.size for entry in stored.values()))

@@ -58,9 +58,9 @@ def run(pipeline: Pipeline, progress: Progress, describe: Describe) -> Manifest:
     for each in job.inputs:
         if each.skipped:
             progress.note(f"{each.name}: skipped {len(each.skipped):,} other file(s), such as {each.skipped[0]}")
-    key = digest(code_hash(describe.__module__), code_hash(__name__), job.identity())
+    key = digest(code_hash(describe.__module__), code_hash(__name__), pl.__version__, job.identity())
     with store.claimed():
-        published = store.recall(key, _Published, whole=False)
+        published = store.recall(key, _Published)
         if published and published.stamps == folder.stamps(staged=True) and (manifest := folder.manifest()):
             progress.note("Nothing has changed: the dataset is up to date.")
         else:

@@ -30,7 +30,7 @@ R = TypeVar("R", bound=BaseModel)
 CACHE, RESULTS, SCRATCH = "curate-cache", "results", "scratch"
 TABLE_NAME = re.compile(r"(?:tables|values)/[0-9a-f/]+-\d+\.arrow")
 
-_REQUESTS_AT_ONCE = 16
+_REQUESTS_AT_ONCE, _WORTH_LISTING = 16, 100
 _intact: set[tuple[str, int]] = set()  # the files, with their times, that this process has hashed
 
 
@@ -142,7 +142,7 @@ class Store:
         self.consulted.update([key] if folder == RESULTS else [])
         checksum, _, text = (self.folder.read(result_name(key, folder)) or b"").decode(errors="replace").partition("\n")
         with suppress(ValidationError):
-            if checksum == digest(text) and (not whole or all(map(self._is_there, set(TABLE_NAME.findall(text))))):
+            if checksum == digest(text) and (not whole or self._are_there(set(TABLE_NAME.findall(text)))):
                 return kind.model_validate_json(text)
         return None
 
@@ -166,8 +166,10 @@ class Store:
                 return pa.py_buffer(content)
         raise Damaged(f"{public_url(self.folder.location)}/{name} is gone.")
 
-    def _is_there(self, name: str) -> bool:
-        return name.endswith(f"-{self.folder.size(name)}.arrow")
+    def _are_there(self, names: set[str]) -> bool:
+        if isinstance(self.folder, Bucket) and len(names) > _WORTH_LISTING:
+            return names <= {*self.tables("tables"), *self.tables("values")}
+        return all(name.endswith(f"-{self.folder.size(name)}.arrow") for name in names)
 
     def _is_intact(self, name: str, content: pa.Buffer) -> bool:
         if isinstance(self.folder, Disk) and self._stamp(name) in _intact:

@@ -163,14 +163,8 @@ class Examples:
                 )
                 step = step.model_copy(update={"where": where})
             # What the teacher would drop are the examples of what is bad.
-            steps.append(
-                (
-                    keys,
-                    step.model_copy(update={"drop": isinstance(step, Generate)}, deep=False)
-                    if step.drop_reasons()
-                    else step,
-                )
-            )
+            spares = step.drop_reasons() and not isinstance(step, Generate)
+            steps.append((keys, step.model_copy(update={"drop": False}) if spares else step))
         against = {step.name: pipeline.against[step.name] for _, step in steps if step.name in pipeline.against}
         counts = any(step.uses_tokens() for _, step in steps)
         spec = pipeline.spec.model_copy(

@@ -100,7 +100,8 @@ class Executor:
             yield len(self._lanes)
 
     def map(self, tasks: Sequence[Callable[[], T]], sizes: Sequence[int] | None = None) -> list[T]:
-        """The tasks' results, in order. Where they are very many, several share one of Dask's, which cost milliseconds."""
+        """The tasks' results, in order. Where they are very many, several share one of Dask's, which cost
+        milliseconds."""
         if not tasks:
             return []
         weights, self._passes = [max(size, 1) for size in sizes or [1] * len(tasks)], self._passes + 1

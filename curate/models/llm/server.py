@@ -40,11 +40,15 @@ class _Lane:
     rests_until: float = 0
 
 
-@dataclass
-class _Job:
-    request: Request
+@dataclass(kw_only=True)
+class _Streak:
     failures: int = 0
     failing_since: float = 0
+
+
+@dataclass
+class _Job(_Streak):
+    request: Request
 
 
 class Servers:
@@ -58,7 +62,7 @@ class Servers:
         self._lanes = [_Lane(endpoint, min(_FIRST_LIMIT, self._most)) for endpoint in endpoints]
         self._timeout, self._patience = timeout, patience
         self._again = deque[_Job]()
-        self._unfinished, self._last_reply = 0, time.monotonic()
+        self._unfinished, self._all = 0, _Streak()  # of all requests, since the last reply
         self._given_up: CurateError | None = None
 
     def complete(self, requests: Iterator[Request], sink: Sink) -> None:
@@ -117,8 +121,8 @@ class Servers:
         if status == 400 and OVERFLOW.search(body.decode(errors="replace")):
             reply = TOO_LONG
         if reply:
-            self._last_reply, self._unfinished = time.monotonic(), self._unfinished - 1
-            queued = self._last_reply - began > _usual_seconds(reply.reply_tokens)
+            self._all, self._unfinished = _Streak(), self._unfinished - 1
+            queued = time.monotonic() - began > _usual_seconds(reply.reply_tokens)
             self._adjust(lane, -0.5 if queued else lane.growth * (2 * lane.open >= lane.limit - 2))
             sink.deliver(request, reply)
         elif status == 200 or is_passing(status):
@@ -134,17 +138,19 @@ class Servers:
 
     def _retry(self, job: _Job, asked_wait: float, endpoint: Endpoint, status: int, body: bytes) -> None:
         now = time.monotonic()
-        job.failures, job.failing_since = job.failures + 1, job.failing_since or now
-        silent = now - self._last_reply > self._patience
-        if job.failures >= _TRIES and now - job.failing_since > self._patience and (silent or status != 429):
-            self._unfinished, self._given_up = (
-                self._unfinished - 1,
-                CurateError(
-                    f"{endpoint} keeps failing ({status or 'no answer'}: {body[:200].decode(errors='replace')}). "
-                    "Its replies so far are stored; run again once it is back."
-                ),
+        for each in (job, self._all):
+            each.failures, each.failing_since = each.failures + 1, each.failing_since or now
+        busy = status == 429 and (self._all.failures < job.failures or any(lane.open for lane in self._lanes))
+        stuck, down = (
+            each.failures >= _TRIES and now - each.failing_since > self._patience for each in (job, self._all)
+        )
+        if (stuck or down) and not busy:
+            self._unfinished -= 1
+            self._given_up = CurateError(
+                f"{endpoint} keeps failing ({status or 'no answer'}: {body[:200].decode(errors='replace')}). "
+                "Its replies so far are stored; run again once it is back."
             )
-            if silent:  # otherwise it may be this request alone, and the others can finish first
+            if down:  # otherwise it may be this request alone, and the others can finish first
                 raise self._given_up
             return
         wait = min(_FIRST_WAIT * 2 ** min(job.failures - 1, 10), _LONGEST_WAIT, self._patience / 4) * random.uniform(
