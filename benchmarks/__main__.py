@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from pydantic import TypeAdapter
 
-from benchmarks import corpus, datasets, scoring, serving
+from benchmarks import corpus, datasets, matrix, scoring, serving
 from benchmarks.duplicates import accuracy, duplicates, scale, semantic
 from benchmarks.harness import curate, lid_176, row, timed, workload
 from curate.steps.options import Size
@@ -109,6 +109,7 @@ BENCHMARKS = {
             serving.server,
         ),
         *(datasets.tokens, datasets.planning, datasets.inspection, datasets.loader, datasets.growth, datasets.shards),
+        *(matrix.matrix, matrix.matrix_peers, matrix.commands),
         steps,
         dedup,
         fineweb,
@@ -132,6 +133,8 @@ BENCHMARKS = {
     "--target", type=click.Path(exists=True, resolve_path=True), help="For DSIR: a folder of JSONL to resemble."
 )
 @click.option("--labelled", type=click.Path(exists=True, resolve_path=True), help="JSONL with `label` 0 or 1.")
+@click.option("--unseen", multiple=True, help="For the matrix: folders of JSONL, with English and Chinese.")
+@click.option("--only", multiple=True, help="Of the matrix: `read`, `step`, `write`, or a name such as `csv`.")
 @click.option("--server", metavar="URL", help="A running vLLM, such as http://localhost:8000/v1.")
 @click.option("--size", help="Grow the corpus to this much text for the whole runs, such as 1GB.")
 @click.option("--slice", "slice_size", default="40MB", help="How much of it a slow peer gets.")

@@ -153,3 +153,33 @@ def tenfold(folder):
                 (partial / f"{number}-{file.name}").write_bytes(igzip.compress(swapped, 1))
         partial.rename(target)
     return target
+
+
+SHAPES = {"tweets": (1_000_000, 1, 150), "pages": (40_000, 15, 300), "books": (1000, 400, 500)}
+"""Documents, their paragraphs, and a paragraph's bytes."""
+
+
+def shaped(folders, language, shape, count=None):
+    """Documents of one size and language (`en` or `zh`), of real sentences drawn at random."""
+    import numpy as np
+    import polars as pl
+
+    most, paragraphs, size = SHAPES[shape]
+    count = count or most
+    target = DATA / f"{shape}-{language}-{count}-{hashlib.sha256(repr(folders).encode()).hexdigest()[:8]}"
+    if not target.exists():
+        texts = pl.Series([record["text"] for folder in folders for _, record in records(folder)])
+        sentences = texts.str.extract_all(r"[^\s.!?。！？][^\n.!?。！？]{9,120}[.!?。！？]").explode().drop_nulls()
+        wanted = r"^[ -~]* (the|of|and|to) [ -~]*$" if language == "en" else r"^\P{Hiragana}*\p{Han}{8}\P{Hiragana}*$"
+        sentences = sentences.filter(sentences.str.contains(wanted)).unique(maintain_order=True)
+        each, generator = max(round(size / sentences.str.len_bytes().mean()), 2), np.random.default_rng(0)
+        shutil.rmtree(partial := target.with_suffix(".partial"), ignore_errors=True)
+        partial.mkdir(parents=True)
+        for number, ids in enumerate(np.array_split(np.arange(count), 4)):
+            drawn = sentences.gather(generator.integers(len(sentences), size=len(ids) * paragraphs * each))
+            text = drawn.reshape((-1, each)).arr.join(" " * (language == "en")).reshape((-1, paragraphs)).arr.join("\n")
+            frame = pl.DataFrame({"id": ids.astype(str), "text": text, "year": 2000 + ids % 25})
+            frame = frame.with_columns(url=pl.format("https://site-{}.example/{}", pl.Series(ids % 9973), "id"))
+            (partial / f"{number}.jsonl.gz").write_bytes(igzip.compress(frame.write_ndjson().encode(), 3))
+        partial.rename(target)
+    return target

@@ -5,6 +5,9 @@ import pytest
 from fake_llm import FakeLlm
 from helpers import Project, word_tokenizer
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core, on which torch's threads would spin for each other
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
