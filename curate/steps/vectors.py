@@ -1,14 +1,17 @@
 """Sentence embeddings, computed once for all the steps that name the same model."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from curate.kernels.jit import Array
-from curate.models.encoder import Encoder
-from curate.models.files import Located, loaded
+from curate.models.encoder import DEFAULT_ENCODER, Encoder
+from curate.models.files import Located, loaded, locate
+from curate.models.network import require_networks
 from curate.steps.arrays import flat, lists
-from curate.steps.base import Measure
-from curate.steps.options import Limit
+from curate.steps.base import Measure, Step
+from curate.steps.options import Limit, ModelName
 
 
 class Vectors(Measure):
@@ -32,6 +35,25 @@ class Vectors(Measure):
 
     def measure(self, docs: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame({"vector": column(self.encoder().embed(docs["text"].to_list()))})
+
+
+class OverVectors(Step):
+    """A step that is given each document's `vector`."""
+
+    model: ModelName = DEFAULT_ENCODER
+    """A sentence-transformers model, on the hub or local."""
+
+    gpu = True
+
+    _vectors: Vectors
+
+    def needs(self) -> dict[str, Measure]:
+        require_networks()
+        self._vectors = Vectors.of(locate(self.model))
+        return {"vector": self._vectors}
+
+    def identity(self) -> dict[str, Any]:
+        return {"model": self._vectors.known_as}
 
 
 def column(vectors: Array) -> pl.Series:

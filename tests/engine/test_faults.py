@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import psutil
 import pytest
 from helpers import pages
 
@@ -37,6 +38,22 @@ def test_a_worker_killed_mid_stage_is_replaced(project, job, monkeypatch):
     job([{"my_steps:Mine": {"trigger": pages(1, 9)[0]["text"], "how": "die", "fuse": str(fuse)}}])
     monkeypatch.setattr("curate.engine.job._PROCESS_BYTES", 1 << 40)
     assert not fuse.exists() and project.shards() == project.clean_shards()
+
+
+@pytest.mark.slow
+def test_workers_that_all_die_with_a_finished_result_are_replaced(project, monkeypatch):
+    def result(future, *timeout):
+        monkeypatch.undo()
+        for worker in psutil.Process().children():
+            if "curate.engine.cluster.worker" in worker.cmdline():
+                worker.kill()
+        return future.result(*timeout)
+
+    project.write("data/a.jsonl", pages(3))
+    file = project.pipeline(steps=["my_steps:Length"])
+    monkeypatch.setattr("curate.engine.job._PROCESS_BYTES", 0)
+    monkeypatch.setattr("distributed.Future.result", result)
+    assert curate.run(file)["counts"]["written"] == 3
 
 
 def test_a_document_that_a_step_fails_on_is_named(project, job):

@@ -159,7 +159,7 @@ class Executor:
         from distributed import KilledWorker
 
         try:
-            result = future.result()
+            result = self._fetch(future)
         except CancelledError:
             raise CurateError("the scheduler has dropped our tasks. Finished work is stored: run again.") from None
         except KilledWorker:
@@ -175,6 +175,18 @@ class Executor:
         if isinstance(result, CurateError):
             raise result
         return True, result
+
+    def _fetch(self, future: Any) -> Any:
+        """Its worker may have died since it ended. Then it is run again, by workers that only we would replace."""
+        seconds = 1
+        while True:
+            try:
+                return future.result(seconds)
+            except TimeoutError:
+                if future.status == "error":
+                    future.result()
+            self._pool.watch()
+            seconds += 1
 
     def _next_event(self) -> tuple[str, float | None, int]:
         try:

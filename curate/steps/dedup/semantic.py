@@ -6,7 +6,6 @@ Vectors are held as 16-bit integers, so that a verdict's cosine is the same in a
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,15 +13,11 @@ from pydantic import Field
 
 from curate.kernels import clusters
 from curate.kernels.jit import Array
-from curate.models.encoder import DEFAULT_ENCODER
-from curate.models.files import locate
-from curate.models.network import require_networks
-from curate.steps.base import Measure
 from curate.steps.dedup.base import Dedup, family
 from curate.steps.dedup.minhash import short_signatures
-from curate.steps.options import Limit, ModelName
+from curate.steps.options import Limit
 from curate.steps.table import Rows, Table, running_total, total
-from curate.steps.vectors import Vectors, column, matrix
+from curate.steps.vectors import OverVectors, column, matrix
 
 UNIT = 32_000
 _HASHES = 128
@@ -31,11 +26,9 @@ _MAX_CLUSTERS, _SAMPLE_PER_CLUSTER, _ROUNDS = 4096, 40, 6
 _BLOCK = 2048
 
 
-class Semantic(Dedup):
+class Semantic(OverVectors, Dedup):
     """Drop documents that say the same as one that is kept, in whatever words."""
 
-    model: ModelName = DEFAULT_ENCODER
-    """A sentence-transformers model, on the hub or local."""
     threshold: Limit[float] = Field(0.9, ge=0.5, le=1)
     """The cosine from which two documents are duplicates. A value does not carry over between models."""
     probes: Limit[int] = Field(4, ge=1, le=64)
@@ -45,17 +38,6 @@ class Semantic(Dedup):
 
     columns = {**Dedup.columns, "pruned": pl.Boolean}
     unpublished = (*Dedup.unpublished, "pruned")
-    gpu = True
-
-    _vectors: Vectors
-
-    def needs(self) -> dict[str, Measure]:
-        require_networks()
-        self._vectors = Vectors.of(locate(self.model))
-        return {"vector": self._vectors}
-
-    def identity(self) -> dict[str, Any]:
-        return {"model": self._vectors.known_as}
 
     def measure(self, docs: pl.DataFrame) -> pl.DataFrame:
         vectors = np.round(matrix(docs["vector"]) * UNIT).astype(np.int16)

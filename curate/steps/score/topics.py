@@ -1,49 +1,32 @@
 """`topics`: k-means over embeddings, each cluster named by the words that set it apart."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
 from curate.kernels.jit import Array
-from curate.models.encoder import DEFAULT_ENCODER
-from curate.models.files import locate
-from curate.models.network import require_networks
-from curate.steps.base import Corpus, Measure
-from curate.steps.options import Limit, ModelName, Seed
+from curate.steps.base import Corpus
+from curate.steps.options import Limit, Seed
 from curate.steps.table import Rows, Table, total
-from curate.steps.vectors import Vectors, matrix
+from curate.steps.vectors import OverVectors, matrix
 
 _SAMPLE, _SAMPLE_PER_TOPIC, _START_CHARACTERS, _NAME_WORDS = 20_000, 100, 1000, 3
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]{2}|[\p{L}\p{M}&&[^\p{Han}\p{Hiragana}\p{Katakana}]]{3,20}"
 
 
-class Topics(Corpus):
+class Topics(OverVectors, Corpus):
     """Sort documents into topics, with names such as `court_appeal_judge`."""
 
     count: Limit[int] = Field(24, ge=2, le=1000)
     """How many topics."""
-    model: ModelName = DEFAULT_ENCODER
-    """A sentence-transformers model, on the hub or local."""
     seed: Limit[Seed] = 0
     """For the clusters' starting points."""
 
     columns = {"value": pl.String}
     shorthand = "count"
-    gpu = True
     holds_gil = False
-
-    _vectors: Vectors
-
-    def needs(self) -> dict[str, Measure]:
-        require_networks()
-        self._vectors = Vectors.of(locate(self.model))
-        return {"vector": self._vectors}
-
-    def identity(self) -> dict[str, Any]:
-        return {"model": self._vectors.known_as}
 
     def measure(self, docs: pl.DataFrame) -> pl.DataFrame:
         return docs.select("vector", start=pl.col("text").str.head(_START_CHARACTERS))
