@@ -1,6 +1,8 @@
 """One SELECT over every document of a run, kept or dropped."""
 
+import atexit
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +22,10 @@ _FORBIDDEN = re.compile(
     r"\bupdate\s+\w+\s+set\b|;\s*\S",
     re.IGNORECASE,
 )
+
+# Polars reads on after a query has ended, and a thread that is inside Arrow as Python exits aborts the process.
+_reading = threading.Lock()
+atexit.register(_reading.acquire)
 
 
 def query(store: Store, record: Record, sql: str) -> pl.LazyFrame:
@@ -63,7 +69,8 @@ def _documents(store: Store, record: Record) -> pl.LazyFrame:
         for shard in record.shards:
             if rows is not None and rows <= 0:
                 return
-            frame = record.documents(store, shard).select(**columns)
+            with _reading:
+                frame = record.documents(store, shard).select(**columns)
             frame, rows = (frame, None) if rows is None else (frame.head(rows), rows - len(frame))
             yield (frame if predicate is None else frame.filter(predicate)).select(names)
 
