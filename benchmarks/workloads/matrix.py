@@ -1,4 +1,4 @@
-"""Every reader, writer and step that needs no neural model, on one folder, from Python. Prints seconds for each."""
+"""Every reader, writer and step that needs no neural model, on one folder, from Python. Prints the rate of each."""
 
 import html
 import json
@@ -105,10 +105,7 @@ size = sum(frame["text"].str.len_bytes().sum() for frame in frames)
 rates = {"only reading and writing, with Polars": size / (time.perf_counter() - began)}
 rates["read jsonl.gz"] = size / stages()["read"]
 for label, name, options in chosen("step", STEPS):
-    took = stages(
-        steps=[{name: options | {"drop": name in ("c4", "pii", "fix_text", "lines", "substring")}}],
-        **{"output.allow_empty": True},
-    )
+    took = stages(steps=[{name: options}], **{"output.allow_empty": True})
     rates[label] = size / (took.total() - took["read"] - took["write"] - took["report"])
 for label, _, settings in chosen("write", OUTPUTS):
     took = stages(**settings)

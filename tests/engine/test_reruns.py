@@ -6,13 +6,14 @@ import os
 import random
 import shutil
 import signal
-from itertools import accumulate, count
+from itertools import count
 
 import my_steps
 import pytest
 from helpers import SAMPLE, pages, prose
 
 import curate
+from curate.engine import reading
 
 
 @pytest.fixture
@@ -161,9 +162,9 @@ def test_any_worker_count_gives_the_same_bytes(project, job, monkeypatch):
 
 
 def run_until(folder, fatal, dataset_only):
-    """Every result appears by a rename, so dying before each one, or before a removal, covers every state."""
+    """Every result appears by a rename, so dying before one, or before a removal, covers every state."""
     os.chdir(folder)
-    calls = count(1)
+    reading.GROUP_BYTES, calls = 1, count(1)
 
     def mortal(function):
         def call(path, *others, **options):
@@ -174,29 +175,37 @@ def run_until(folder, fatal, dataset_only):
         return call
 
     os.replace, os.unlink = mortal(os.replace), mortal(os.unlink)
-    curate.run("pipeline.yaml", workers=2)
+    curate.run("pipeline.yaml", workers=1)
+    (folder / "moments").write_text(str(next(calls)))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dataset_only", [False, True])
-def test_killed_at_any_point_the_old_dataset_stays_whole_and_a_rerun_gives_the_same_bytes(project, job, dataset_only):
+@pytest.mark.parametrize("dataset_only", [False, True], ids=["at 20 random moments", "at each step of publishing"])
+def test_killed_the_old_dataset_stays_whole_and_a_rerun_gives_the_same_bytes(project, job, dataset_only, monkeypatch):
+    monkeypatch.setattr("curate.engine.shuffle.FAN", 256)  # as in the child
+    monkeypatch.setattr("curate.engine.shuffle.PART_BYTES", 16 << 20)
     curate.run(job(rank=0.5))
-    shutil.copytree("out", "old")
+    shutil.copytree("out", "old"), shutil.copytree(".curate", "warm")
     old, new = project.shards(), (job(), project.clean_shards())[1]
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["curate.api", "distributed"])
-    moments = random.Random(0).choices(range(1, 60), k=999)  # the gaps between them
-    for kills, fatal in enumerate(count(1) if dataset_only else accumulate(moments)):  # noqa: B007
+
+    def status(fatal):
         shutil.rmtree(".curate"), shutil.rmtree("out")
         shutil.copytree("old", "out")
+        if dataset_only:
+            shutil.copytree("warm", ".curate")
         child = context.Process(target=run_until, args=(project.folder, fatal, dataset_only))
         child.start(), child.join()
+        return child.exitcode
+
+    assert status(0) == 0
+    moments = range(1, int((project.folder / "moments").read_text()))
+    assert len(moments) >= 10
+    for fatal in moments if dataset_only else random.Random(0).sample(moments, 20):
+        assert status(fatal) == -signal.SIGKILL
         named = [shard["path"] for shard in json.loads(project.files()["manifest.json"])["shards"]]
         assert {name: project.files()[name] for name in named} in (old, new)
         curate.run("pipeline.yaml", workers=1)
         assert project.shards() == new
         assert project.files().keys() - new.keys() == {"manifest.json", "README.md", "report.html", "rejected.jsonl"}
-        if child.exitcode == 0:
-            break
-        assert child.exitcode == -signal.SIGKILL
-    assert kills >= 10

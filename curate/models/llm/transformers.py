@@ -56,19 +56,22 @@ class Transformers:
     def _generate(self, batch: list[tuple[Request, list[int]]], room: int, sink: Sink) -> None:
         """Not `generate`: here each request draws from its own seed, and leaves the batch as soon as it ends."""
         import torch
-        from transformers import TopPLogitsWarper
+        from transformers import Cache, TopPLogitsWarper
 
         device, (temperature, top_p, _, _) = self._model.device, batch[0][0].sampling
         inputs = self._tokenizer.pad({"input_ids": [ids for _, ids in batch]}, return_tensors="pt").to(device)
         ends = np.ravel(self._model.generation_config.eos_token_id or self._tokenizer.eos_token_id).tolist()
         rows = [(request, len(ids), list[int](), random.Random(request.sampling.seed)) for request, ids in batch]
-        ids, mask, cache = inputs["input_ids"], inputs["attention_mask"], None
+        ids, mask, caches = inputs["input_ids"], inputs["attention_mask"], dict[str, Cache]()
         with torch.inference_mode():
             while rows:
                 positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-                state = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
+                state = {"attention_mask": mask, "position_ids": positions, **caches}
                 output = self._model(input_ids=ids, **state, use_cache=True, logits_to_keep=1)
-                logits, cache = output.logits[:, -1].float(), output.past_key_values
+                logits = output.logits[:, -1].float()
+                caches = {name: value for name, value in output.items() if isinstance(value, Cache)}  # its name varies
+                if not caches:
+                    raise PipelineError(f"{self._model.name_or_path} keeps no attention cache. Use the vllm back end.")
                 if temperature:
                     below = TopPLogitsWarper(top_p)(ids, logits / temperature).double().softmax(1).cumsum(1)
                     draws = below.new_tensor([[1 - draw.random()] for *_, draw in rows]) * below[:, -1:]
@@ -87,6 +90,7 @@ class Transformers:
                     else:
                         going.append(row)
                 if 0 < len(going) < len(rows):
+                    (cache,) = caches.values()
                     cache.reorder_cache(kept := torch.tensor(going, device=device))
                     ids, mask = ids[kept], mask[kept]
                 rows, mask = [rows[row] for row in going], torch.nn.functional.pad(mask, (0, 1), value=1)
