@@ -25,17 +25,19 @@ class Cld2:
     def identify(self, texts: Utf8) -> tuple[list[str], Array]:
         """Each text's main language, and the share of the text that is in it."""
         glances, samples = (Utf8(*excerpts(*texts, _PIECES, size)) for size in _PIECE_BYTES)
-        found = []
-        for row in range(len(texts.offsets) - 1):
-            code, percent = _detect(glances, row)
-            found.append((code, percent) if code == "en" and percent >= _PLAINLY else _detect(samples, row))
-        return [_CODES.get(code, code) for code, _ in found], np.array([percent / 100 for _, percent in found])
+        codes, percents = _detect(glances, np.arange(len(texts.offsets) - 1))
+        unsettled = (codes != "en") | (percents < _PLAINLY)
+        rows = np.flatnonzero(unsettled & (np.diff(samples.offsets) != np.diff(glances.offsets)))
+        codes[rows], percents[rows] = _detect(samples, rows)
+        return [_CODES.get(code, code) for code in codes], percents / 100 * (codes != "un")
 
 
-def _detect(texts: Utf8, row: int) -> tuple[str, int]:
-    text = texts.data[texts.offsets[row] : texts.offsets[row + 1]].tobytes()
-    _, code, percent, _ = max(pycld2.detect(text, isPlainText=True, bestEffort=True)[2], key=itemgetter(2))
-    return code, percent * (code != "un")
+def _detect(texts: Utf8, rows: Array) -> tuple[Array, Array]:
+    """CLD2 releases the GIL, so threads wait less if nothing else is done between its calls."""
+    data, spans = texts.data.tobytes(), zip(texts.offsets[rows].tolist(), texts.offsets[rows + 1].tolist(), strict=True)
+    found = [pycld2.detect(data[start:end], True, bestEffort=True)[2] for start, end in spans]
+    best = [max(three, key=itemgetter(2)) for three in found]
+    return np.array([each[1] for each in best], object), np.array([each[2] for each in best], int)
 
 
 class FastTextIdentifier(FastTextModel):

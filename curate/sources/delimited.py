@@ -1,27 +1,30 @@
-"""CSV and TSV. The header is the first row that names the text field, and it tells the separator too.
+"""CSV and TSV. The header is the first row that names the text field, and it tells the separator too."""
 
-Python's parser is the one that notices a stray quote. Faster ones join the rows up to the next quote, silently.
-"""
-
+import codecs
 import csv
-import io
 import re
-from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import groupby, islice
+from functools import partial
+from itertools import chain, islice
 from typing import IO, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from curate.errors import PipelineError
+from curate.kernels.delimited import split_rows
+from curate.kernels.jit import Array
 from curate.sources import tables
-from curate.sources.records import NOT_UTF8, Chunk, Fields, in_chunks, refusal, too_large
+from curate.sources.jsonl import is_utf8
+from curate.sources.records import BLOCK, NOT_UTF8, Chunk, Fields, refusal, too_large
 from curate.sources.source import Source
+from curate.steps.arrays import strings
 
 _SEPARATORS = "\t,;|"
-_TITLE_LINES = 50
+_TITLE_LINES, _TITLE_BYTES = 50, 1 << 17  # the latter is the most that Python's parser takes in a cell
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_EMPTY_UNNAMED = r',"column \d+":null|"column \d+":null,?'
 _NUMBER = r"^-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d+)?$"  # so that 007 stays as typed
 
 
@@ -32,62 +35,57 @@ class _Header(NamedTuple):
     spaced: bool
 
 
-class _TooLarge(Exception):
-    pass
-
-
-class _Lines:
-    """Feeds the parser, and keeps the lines of the current row so that they can be read again."""
-
-    def __init__(self, stream: IO[bytes], limit: int) -> None:
-        self._text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")
-        self._limit, self.again = limit, deque[str]()
-        self.row: list[str] = []
-        self.size = 0
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        line = self.again.popleft() if self.again else self._text.readline(self._limit + 2)
-        if not line:
-            raise StopIteration
-        self.row.append(line)
-        self.size += len(line)
-        if self.size > self._limit:
-            raise _TooLarge
-        return line
-
-    def skip_row(self) -> int:
-        """Pass over the rest of a row that is too large. Returns the lines that it took."""
-        quotes, lines, line = sum(line.count('"') for line in self.row), len(self.row) - 1, self.row[-1]
-        while quotes % 2 or not line.endswith(("\n", "\r")):
-            lines += line.endswith(("\n", "\r"))
-            if not (line := self.again.popleft() if self.again else self._text.readline(1 << 20)):
-                if quotes % 2:
-                    raise EOFError("a quote in it is never closed")
-                break
-            quotes += line.count('"')
-        return lines + 1
-
-    def release(self) -> None:
-        """Leave the file open."""
-        self._text.detach()
-
-
 def read_csv(stream: IO[bytes], source: Source) -> Iterator[Chunk]:
     """The rows under the header. Cells are kept as typed."""
-    csv.field_size_limit(2**31 - 1)
-    lines = _Lines(stream, source.max_record_size)
-    try:
-        with suppress(_TooLarge):
-            deque(islice(lines, _TITLE_LINES), 0)
-        if any(map(str.strip, top := lines.row)):
-            header = _find_header(top, source)
-            lines.again.extend(top[header.line :])
-            yield from in_chunks(convert, source, _rows(lines, header, source))
-    finally:
-        lines.release()
+    first = stream.read(_TITLE_BYTES).removeprefix(codecs.BOM_UTF8)
+    top = [line[0] for line in islice(_LINE.finditer(first), _TITLE_LINES)]
+    if not first.strip():
+        return
+    header = _find_header([line.decode(errors="surrogateescape") for line in top], source)
+    blocks = _whole_lines(chain([first[sum(map(len, top[: header.line])) :]], iter(partial(stream.read, BLOCK), b"")))
+    line, data, last = header.line + 1, b"", False
+    while not last:
+        block = next(blocks, b"")
+        data, last = data + block, not block
+        if last or data.endswith((b"\n", b"\r")):
+            array = np.frombuffer(data, np.uint8)
+            text, ends, rows, broken = split_rows(array, last, ord(header.separator), header.spaced, len(header.cells))
+            if len(rows) > 1:
+                yield _chunk(data, text, ends, rows, line, header, source)
+            line, data = line + int(rows[-1, 1]), data[rows[-1, 2] :]
+            if broken:
+                raise EOFError(f"the quote on line {line} is not closed at the end of a cell")
+        if len(data) > source.max_record_size:
+            yield refusal(too_large(source), line)
+            rest, skipped = _after_row(chain([data], blocks))
+            blocks, line, data = chain(filter(None, [rest]), blocks), line + skipped, b""
+
+
+def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Blocks that end with a line, unless they hold no line's end."""
+    left = b""
+    for block in blocks:
+        data = left + block
+        last = data.rfind(b"\n")
+        cut = max(last, data.rfind(b"\r", last + 1, -1)) + 1 or len(data) - data.endswith(b"\r")
+        left = data[cut:]
+        if cut:
+            yield data[:cut]
+    yield from filter(None, [left])
+
+
+def _after_row(blocks: Iterator[bytes]) -> tuple[bytes, int]:
+    """Pass over a row that is too large. Returns the rest of its last block, and the lines that it took."""
+    quotes = lines = 0
+    for block in blocks:
+        for line in _LINE.finditer(block):
+            quotes, ends = quotes + line[0].count(b'"'), line[0].endswith((b"\n", b"\r"))
+            lines += ends
+            if ends and not quotes % 2:
+                return block[line.end() :], lines
+    if quotes % 2:
+        raise EOFError("a quote in it is never closed")
+    return b"", lines
 
 
 def _find_header(top: list[str], source: Source) -> _Header:
@@ -110,58 +108,41 @@ def _find_header(top: list[str], source: Source) -> _Header:
     )
 
 
-def _rows(lines: _Lines, header: _Header, source: Source) -> Iterator[tuple[int, dict[str, str], int] | Chunk]:
-    names: list[str] = []
-    for number, name in enumerate(header.cells, 1):
-        names.append(f"{name or 'column'} {number}" if not name or name in names else name)
-    unnamed = [name for name, cell in zip(names, header.cells, strict=True) if not cell]
-    parser = csv.reader(lines, delimiter=header.separator, strict=True, skipinitialspace=header.spaced)
-    line, width = header.line + 1, len(names)
-    while True:
-        lines.row, lines.size = [], 0
-        try:
-            cells = next(parser)
-        except StopIteration:
-            return
-        except _TooLarge:
-            yield refusal(too_large(source), line)
-            line += lines.skip_row()
-            continue
-        except csv.Error:
-            cells = None
-        # Most TSV has no quoting: a quote is then part of the text, and seems to swallow whole rows.
-        whole_rows = header.separator == "\t" and all(text.count("\t") == width - 1 for text in lines.row[:2])
-        if cells is None or (len(lines.row) > 1 and width > 1 and whole_rows):
-            if lines.row[0].count('"') % 2 and not whole_rows:  # no telling where the next row starts
-                raise EOFError(f"the quote on line {line} is not closed at the end of a cell")
-            lines.again.extendleft(reversed(lines.row[1:]))
-            lines.row = lines.row[:1]
-            cells = lines.row[0].rstrip("\r\n").split(header.separator)
-        if cells == header.cells or not any(map(str.strip, cells)):
-            pass  # a blank row, or the header again where files were joined
-        elif len(cells) < width or any(cells[width:]):
-            yield refusal(f"it has {len(cells)} cells, and the header {width}", line)
-        elif any(not text.isascii() and _NOT_UTF8.search(text) for text in lines.row):
-            yield refusal(NOT_UTF8, line)
-        else:
-            row = dict(zip(names, cells, strict=False))
-            for name in (name for name in unnamed if not row[name]):
-                del row[name]
-            yield line, row, lines.size
-        line += len(lines.row)
+def _chunk(data: bytes, text: Array, ends: Array, rows: Array, line: int, header: _Header, source: Source) -> Chunk:
+    """From what `split_rows` gives: a table of the cells, and for each row why it is set aside, if it is."""
+    (firsts, lines, starts), width = rows.T, len(header.cells)
+    counts, encoded = np.diff(firsts), np.ones(len(rows) - 1, bool)
+    for row in () if is_utf8(data[: starts[-1]]) else range(len(counts)):
+        if not is_utf8(data[starts[row] : starts[row + 1]]):
+            encoded[row], text[ends[firsts[row]] : ends[firsts[row + 1]]] = False, ord("?")
+    cells, columns = strings(text, ends), dict[str, pl.Series]()
+    for number, name in enumerate(header.cells):
+        label = f"{name or 'column'} {number + 1}" if not name or name in columns else name
+        columns[label] = cells.gather((firsts[:-1] + number).clip(max=len(cells) - 1))
+    named = list(zip(columns, header.cells, strict=True))
+
+    misfit = (counts < width) | (ends[firsts[1:]] > ends[np.minimum(firsts[:-1] + width, firsts[1:])])
+    cause = pl.coalesce(
+        pl.when(pl.Series(np.diff(starts) > source.max_record_size)).then(pl.lit(too_large(source))),
+        pl.when(pl.Series(misfit)).then(pl.format(f"it has {{}} cells, and the header {width}", pl.Series(counts))),
+        pl.when(pl.Series(~encoded)).then(pl.lit(NOT_UTF8)),
+    )
+    # Blank rows are passed over, as is the header again where files were joined.
+    again = np.all([counts == width, *((columns[label] == cell).to_numpy() for label, cell in named)], axis=0)
+    wanted = np.logical_or.reduceat(cells.str.contains(r"\S").to_numpy(), firsts[:-1]) & ~again
+    causes = pl.select(cause).to_series().filter(wanted)
+    table = pl.DataFrame(columns | {label: columns[label].replace("", None) for label, cell in named if not cell})
+    table = table.filter(wanted).select(pl.when(causes.is_null()).then(pl.all()))
+    return Chunk(convert, (table, causes), line + lines[:-1][wanted], int(starts[-1]))
 
 
-def convert(payloads: list[tuple[list[dict[str, str]], Source]], fields: Fields) -> pl.DataFrame:
+def convert(payloads: list[tuple[pl.DataFrame, pl.Series]], fields: Fields) -> pl.DataFrame:
     """As a table of text, but that an empty `id`, `url` or column is NULL, and a column of numbers is numbers."""
-    frames = [
-        pl.DataFrame({name: [row.get(name) for row in run] for name in names}, dict.fromkeys(names, pl.String))
-        for rows, _ in payloads
-        for names, group in groupby(rows, tuple)
-        if (run := list(group))
-    ]
-    frame = tables.convert(frames, fields)
+    frame = tables.convert([table for table, _ in payloads], fields)
     columns = [frame[column].replace("", None) for column in fields if column in frame and column != "text"]
-    frame = frame.with_columns(pl.col("text").str.replace_all("\r\n", "\n", literal=True))
+    frame = frame.with_columns(
+        pl.col("meta").str.replace_all(_EMPTY_UNNAMED, ""), _cause=pl.concat(causes for _, causes in payloads)
+    )
     return frame.with_columns(column if column.name in ("id", "url") else _typed(column) for column in columns)
 
 

@@ -28,7 +28,7 @@ from curate.sources.streams import COMPRESSIONS, Salvage, is_damage
 from curate.steps.arrays import utf8
 
 BATCH_BYTES, BATCH_RECORDS = 32 << 20, 1 << 17
-IN_PYTHON = {"csv", "html", "warc"}
+IN_PYTHON = {"html", "warc"}
 """Formats whose reading holds the GIL."""
 
 _READERS: dict[str, Callable[[IO[bytes], Source], Iterator[Chunk]]] = {

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import json
@@ -69,6 +70,26 @@ def test_a_large_array_streams_and_a_cut_one_is_damage(project, monkeypatch):
     with pytest.raises(CurateError, match=r"a\.json is cut short"):
         project.read("a.json", content[:-40])
     assert len(project.read("a.json", content[:-40], on_damaged="salvage")) == 299
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_csv_gives_the_cells_that_were_written_wherever_blocks_end(project, monkeypatch, seed):
+    generator = random.Random(seed)
+    monkeypatch.setattr("curate.sources.delimited._TITLE_BYTES", 20)
+    monkeypatch.setattr("curate.sources.delimited.BLOCK", generator.choice([23, 64, 1000]))
+    pieces = [*'",;\n é中', "a longer run", '""']
+    rows = [["t" + "".join(generator.choices(pieces, k=generator.randrange(9))) for _ in range(3)] for _ in range(60)]
+    rows[generator.randrange(60)][1] = rows[-seed][1] = "t" + 'long,\n"' * 99
+    stream, lines = io.StringIO(), []
+    writer = csv.writer(stream, delimiter=",;\t"[seed % 3], lineterminator=["\r\n", "\n"][seed % 2], quoting=seed // 3)
+    for row in [["id", "text", ""], *rows]:
+        lines.append(stream.getvalue().count("\n") + 1)
+        writer.writerow(row)
+    documents = project.read("a.csv", stream.getvalue().rstrip("\r\n"), max_record_size=500)
+    assert found(documents) == [(a, b, {"column 3": c}) for a, b, c in rows if len(b) < 500]
+    assert [e["line"] for e in project.rejected()] == [
+        n for n, row in zip(lines[1:], rows, strict=True) if len(row[1]) > 500
+    ]
 
 
 def test_csv_columns_are_numbers_only_where_nothing_is_lost(project):
