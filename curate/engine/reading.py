@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice, zip_longest
 
@@ -64,6 +64,10 @@ class Input:
         """All that reading these of its files depends on."""
         return [self.name, self.source.model_dump(exclude={"path", "max_rejected"}), files]
 
+    def only(self, files: list[InputFile]) -> "Input":
+        """What a task is sent: naming all files in each would take time with the square of their number."""
+        return replace(self, source=self.source.model_copy(update={"path": []}), files=files, skipped=[])
+
     def size(self) -> int:
         """Its bytes as stored."""
         return sum(file.size for file in self.files)
@@ -118,7 +122,9 @@ def read(pipeline: Pipeline, inputs: list[Input], store: Store, executor: Execut
         cores = min(max(round(executor.workers * sizes[index] / (left or 1)), 1), _MAX_PARSERS)
         stripes = cores if files[-1].format == "warc" and sizes[index] > GROUP_BYTES else 1
         for stripe in range(stripes):
-            task = partial(_read_group, store, each, files, pipeline.spec.storage, cores // stripes, stripe, stripes)
+            task = partial(
+                _read_group, store, each.only(files), pipeline.spec.storage, cores // stripes, stripe, stripes
+            )
             jobs.append(
                 (index, task if stripes > 1 else partial(remembered, store, keys[index], task), sizes[index] // stripes)
             )
@@ -177,13 +183,11 @@ def stored(store: Store, source: str, place: str, batch: Batch) -> Parsed:
     )
 
 
-def _read_group(
-    store: Store, each: Input, files: list[InputFile], storage: Storage, parsers: int, stripe: int, stripes: int
-) -> _GroupResult:
+def _read_group(store: Store, each: Input, storage: Storage, parsers: int, stripe: int, stripes: int) -> _GroupResult:
     def keep(number: int, parse: Callable[[], Batch]) -> Parsed:
-        return stored(store, each.name, digest(files[0].url, number), parse())
+        return stored(store, each.name, digest(each.files[0].url, number), parse())
 
-    work = islice(enumerate(batches(each.name, each.source, files, storage, advance)), stripe, None, stripes)
+    work = islice(enumerate(batches(each.name, each.source, each.files, storage, advance)), stripe, None, stripes)
     if parsers < 2:
         return _GroupResult(batches=[keep(*item) for item in work])
     done, pending = [], deque[Future[Parsed]]()

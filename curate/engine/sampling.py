@@ -12,7 +12,7 @@ from curate.engine.pipeline import Pipeline
 from curate.engine.store import Store, digest
 from curate.formats.shards import SIZE
 from curate.kernels.text import combine
-from curate.sources.files import InputFile, Storage
+from curate.sources.files import Storage
 from curate.sources.read import IN_PYTHON, Batch, batches
 from curate.sources.records import common_schema, conform
 
@@ -50,7 +50,7 @@ def sample(
             slow = any(file.format in IN_PYTHON for file in groups[number])
             budget = max(_SCANNED_BYTES // len(inputs) // len(chosen) // (_SLOWER if slow else 1), _LEAST_BYTES)
             tasks.append(
-                partial(_scan, each, groups[number], pipeline.spec.storage, budget, each_count, pipeline.spec.seed)
+                partial(_scan, each.only(groups[number]), pipeline.spec.storage, budget, each_count, pipeline.spec.seed)
             )
             owners.append(each.name)
     with executor.stage("read", 0):
@@ -76,9 +76,9 @@ class _Scan(NamedTuple):
     cut: bool
 
 
-def _scan(each: reading.Input, files: list[InputFile], storage: Storage, budget: int, count: int, seed: int) -> _Scan:
+def _scan(each: reading.Input, storage: Storage, budget: int, count: int, seed: int) -> _Scan:
     shares, kept, marks, documents = [0.0], list[Batch](), [(0.0, 0)], 0
-    for parse in batches(each.name, each.source, files, storage, shares.append, budget // 4):
+    for parse in batches(each.name, each.source, each.files, storage, shares.append, budget // 4):
         batch = parse()
         documents, kept = documents + len(batch.documents), [_merged([*kept, batch], count, seed)]
         marks.append((shares[-1], marks[-1][1] + batch.documents.select(SIZE.sum()).item()))
@@ -86,8 +86,8 @@ def _scan(each: reading.Input, files: list[InputFile], storage: Storage, budget:
         if len(marks) > 4 and first_share < share < 1 and size > first_size:
             # Readers look ahead, so it is the way since the first batch that tells stored bytes from text.
             share = min((share - first_share) * size / (size - first_size), 1)
-            return _Scan(kept[0], documents, size, sum(file.size for file in files) * share, True)
-    return _Scan(_merged(kept, count, seed), documents, marks[-1][1], sum(file.size for file in files), False)
+            return _Scan(kept[0], documents, size, each.size() * share, True)
+    return _Scan(_merged(kept, count, seed), documents, marks[-1][1], each.size(), False)
 
 
 def _merged(found: list[Batch], count: int, seed: int) -> Batch:

@@ -3,12 +3,14 @@ import decimal
 import io
 import uuid
 
+import cloudpickle
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import pages
 
 from curate import CurateError, PipelineError
+from curate.engine.cluster.executor import Executor
 
 
 def parquet(columns, **options):
@@ -115,3 +117,20 @@ def test_a_dataset_with_a_missing_shard_is_not_read(project):
     (project.folder / "first" / manifest["shards"][1]["path"]).unlink()
     with pytest.raises(CurateError, match="is missing"):
         project.run(sources={"old": "first"})
+
+
+def test_no_task_grows_with_the_number_of_files(project, monkeypatch):
+    monkeypatch.setattr("curate.engine.reading.GROUP_BYTES", 1)
+    sizes, run_all = [], Executor.map
+
+    def weighed(executor, tasks, *others):
+        sizes.append(max(len(cloudpickle.dumps(task)) for task in tasks))
+        return run_all(executor, tasks, *others)
+
+    monkeypatch.setattr(Executor, "map", weighed)
+    reading = []
+    for files in (2, 20):
+        project.spread(f"data{files}", pages(files), files), sizes.clear()
+        project.run(sources={"web": f"data{files}"})
+        reading.append(sizes[0])
+    assert reading[1] < reading[0] + 50
