@@ -8,10 +8,12 @@ demo: $(READY)
 	$(BIN)/curate demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 quick: $(READY)
-	$(BIN)/pytest --numprocesses auto -m "not slow"
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow" tests/kernels tests/sources tests/formats \
+		tests/engine/test_dataset.py tests/cli/test_docs.py tests/cli/test_pipeline_file.py \
+		tests/steps/test_clean.py tests/steps/test_minhash.py tests/steps/test_select.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -62,7 +62,7 @@ class Transformers:
         inputs = self._tokenizer.pad({"input_ids": [ids for _, ids in batch]}, return_tensors="pt").to(device)
         ends = np.ravel(self._model.generation_config.eos_token_id or self._tokenizer.eos_token_id).tolist()
         rows = [(request, len(ids), list[int](), random.Random(request.sampling.seed)) for request, ids in batch]
-        ids, mask, caches = inputs["input_ids"], inputs["attention_mask"], dict[str, Cache]()
+        ids, mask, caches = inputs["input_ids"], inputs["attention_mask"], dict[str, Any]()
         with torch.inference_mode():
             while rows:
                 positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
