@@ -31,10 +31,12 @@ def suggest(found: str, valid: Iterable[str]) -> str:
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Valid here: {', '.join(names)}."
 
 
-def require(module: str, extra: str) -> None:
+def require(module: str, extra: str, otherwise: str = "") -> None:
     """Fail, without importing it, unless an optional library is installed."""
     if not getattr(find_spec(module), "origin", None):  # a mere folder of that name has no origin
-        raise PipelineError(f"{module} is not installed. In curate's checkout, run: pip install '.[{extra}]'")
+        raise PipelineError(
+            f"{module} is not installed. In curate's checkout, run: pip install '.[{extra}]'{otherwise}"
+        )
 
 
 def public_url(text: str) -> str:

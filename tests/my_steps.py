@@ -112,3 +112,27 @@ class Mine(Measure):
                 raise ValueError("boom")
             os.kill(os.getpid(), 9)
         return docs.select(value=pl.col("text").str.len_chars())
+
+
+class Misspelt(Measure):
+    def measure(self, docs):
+        return docs
+
+    def drop_reason(self):
+        return {"all": pl.lit(True)}
+
+
+class Mistaken(Edit):
+    """Makes one of a newcomer's mistakes."""
+
+    how: str
+
+    columns = {"count": pl.Int32}
+
+    def edit(self, docs):
+        if self.how == "raises":
+            return 1 / 0
+        if self.how == "unread":
+            return docs.select("url")
+        counted = docs.with_columns(count=pl.lit(0.5 if self.how == "fraction" else 1.0))
+        return {"series": docs["text"], "textless": counted.drop("text")}.get(self.how, counted)

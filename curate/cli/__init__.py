@@ -3,8 +3,10 @@
 import atexit
 import gc
 import json
+import os
 import signal
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,6 +20,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def _terminate(_number: int, _frame: object) -> None:
     raise KeyboardInterrupt("SIGTERM")
+
+
+def _in_users_code(error: Exception) -> str | None:
+    """A traceback with only the frames that are neither ours nor a library's, if it has any."""
+    others = ("<", os.path.dirname(os.path.dirname(__file__)) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib")))
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(others)]
+    lines = ["in your code:\n", *traceback.format_list(frames), *traceback.format_exception_only(error)]
+    return "".join(lines).rstrip() if frames else None
 
 
 class _Commands(click.Group):
@@ -38,10 +48,10 @@ class _Commands(click.Group):
             message, status = "interrupted. Finished work is stored; run again to resume.", 143 if stop.args else 130
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
-        except Exception:
-            if context.meta.get("log") != "json":
+        except Exception as error:
+            if not (own := _in_users_code(error)) and context.meta.get("log") != "json":
                 raise
-            message, status = traceback.format_exc(), 1
+            message, status = own or traceback.format_exc(), 1
         if context.meta.get("log") == "json":
             from curate.cli.unattended import log
 
@@ -277,7 +287,8 @@ def schedule(pipeline: str, options: tuple[str, ...], cron: str, scheduler: str,
     from curate.cli.schedule import Schedule
 
     given = run.make_context("run", [pipeline, *options]).params
-    click.echo(Schedule.of(cron, pipeline, list(options), given).text(scheduler, image), nl=False)
+    job = Schedule.of(cron, pipeline, list(options), given, here=scheduler != "kubernetes")
+    click.echo(job.text(scheduler, image), nl=False)
 
 
 @main.command("gc")

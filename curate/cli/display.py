@@ -107,6 +107,8 @@ class Display(Progress):
             self._console.print(table(rows, text_columns=(0, 1)))
         if manifest["llm"]:
             self._console.print(table(tables.spending(manifest), text_columns=(0, 1, -1)))
+        if unselected := manifest["counts"]["unselected"]:
+            self.note(f"{unselected:,} kept document(s) are not in the mixture.")
         if manifest["lost_survivor"]:
             self.note(f"{manifest['lost_survivor']:,} dropped duplicate(s) lost their survivor to a later step.")
         for warning in tables.warnings(manifest):

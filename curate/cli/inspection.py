@@ -108,7 +108,7 @@ def print_explanations(entries: list[dict[str, Any]]) -> None:
                 Text.assemble(_line(rewrite["id"], 200), ", ", _verdict(rewrite), "\n", _line(rewrite["text"], _CELL)),
             )
         if entry["kept"]:
-            rows.add_row("shards", "", printable("\n".join(entry["shards"])) or "none")
+            rows.add_row("shards", "", printable("\n".join(entry["shards"])) or "none: it is not in the mixture")
         screen.print(Padding(rows, (0, 0, 1, 2), expand=False))
         texts = [["this document"], [_line(entry["text"], 800)]]
         if survivor := entry["survivor"]:
@@ -137,6 +137,8 @@ def print_preview(found: dict[str, Any]) -> None:
         said = (
             f"{', '.join(does) or 'drops none'} of {step['reached']:,} sampled"
             if step["reached"]
+            else "has no replies to show"
+            if step["name"] in estimate["llm"]
             else "no document of the sample reaches it"
         )
         screen.print(Text.assemble((step["name"], "bold"), ": ", (said, "bold red" if step["dropped"] > 0.9 else "")))
@@ -182,8 +184,8 @@ def print_preview(found: dict[str, Any]) -> None:
     for name, cost in estimate["llm"].items():
         budget = f" Its max_tokens stops it at {cost['max_tokens']:,}." if "max_tokens" in cost else ""
         screen.print(
-            f"{name}: {cost['documents']:,} documents, {cost['prompt_tokens']:,} prompt tokens, and at "
-            f"most {cost['reply_tokens_at_most']:,} in replies.{budget}"
+            f"{name}: {cost['documents']:,} documents; at most {cost['prompt_tokens']:,} tokens in prompts, and "
+            f"{cost['reply_tokens_at_most']:,} in replies.{budget}"
         )
     for note in found["notes"]:
         screen.print(Text(f"Note on {printable(note)}", "dim"))

@@ -18,13 +18,10 @@ def options_of(model: type[Options]) -> Iterator[tuple[str, str, str]]:
     """Name, default and help of each option, but those that every step has."""
     for name, field in model.model_fields.items():
         if model is Step or not issubclass(model, Step) or name not in Step.model_fields:
-            default = (
-                "required"
-                if field.is_required()
-                else ""
-                if field.default in (None, "", [])
-                else json.dumps(field.default, default=str)
-            )
+            plain = field.is_required() or isinstance(field.default, Options) or field.default in (None, "", [], {})
+            default = "" if plain else json.dumps(field.default, default=str)
+            if field.is_required() and "Default:" not in (field.description or ""):  # or the loader supplies it
+                default = "required"
             yield field.alias or name, default.strip('"'), " ".join((field.description or "").split())
 
 

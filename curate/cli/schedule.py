@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString as Quoted
 
 from curate.engine.document import read_yaml, variables
-from curate.engine.pipeline import shipped_pipelines
+from curate.engine.pipeline import load, shipped_pipelines
 from curate.errors import PipelineError
 
 _DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
@@ -46,11 +46,14 @@ class Schedule:
     files: list[str]
 
     @classmethod
-    def of(cls, cron: str, pipeline: str, options: list[str], parsed: dict[str, Any]) -> "Schedule":
-        """`parsed` is what `curate run` makes of the options."""
+    def of(cls, cron: str, pipeline: str, options: list[str], parsed: dict[str, Any], here: bool) -> "Schedule":
+        """`parsed` is what `curate run` makes of the options; `here`, that the job will see our files."""
         files = [file for file in (None if pipeline in shipped_pipelines() else pipeline, parsed["config"]) if file]
         trees = [read_yaml(file, ".") for file in files]
-        return cls(cron, ["run", pipeline, *options], Path(pipeline).stem, variables([trees, options]), files)
+        needed = variables([trees, options])
+        if here and os.environ.keys() >= set(needed):  # a mistake shows now, and not at three in the morning
+            load(pipeline, *(parsed[key] for key in ("config", "set", "input", "output", "date")))
+        return cls(cron, ["run", pipeline, *options], Path(pipeline).stem, needed, files)
 
     def text(self, scheduler: str, image: str) -> str:
         """The job's file."""

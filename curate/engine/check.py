@@ -203,7 +203,8 @@ def _sql_problem(error: Exception, types: Schema) -> str:
         return "SQL cannot look inside JSON text such as `meta`. List the field under the source's `columns`."
     cause = " ".join(re.split(r"\n\n(?:This error|Resolved|Hint)", str(error))[0].split()).rstrip(".")
     found = ", ".join(f"{name} is {kind}" for name, kind in types.items())
-    return f"{cause}." if "regex" in cause else f"{cause} ({found}). CAST or TRY_CAST changes a type."
+    hint = "CAST or TRY_CAST changes a type; a decimal comma needs REPLACE(x, ',', '.') first."
+    return f"{cause}." if "regex" in cause else f"{cause} ({found}). {hint}"
 
 
 def lay_out(planned: list[Planned], schemas: list[Schema], fields: Fields) -> Layout:

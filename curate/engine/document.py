@@ -54,7 +54,8 @@ def read_yaml(path: str, folder: str) -> Block:
         elif "'\\t'" in problem:
             problem = "YAML is indented with spaces, and this line has a tab"
         else:
-            problem += ". Check the indentation, and put quotes around a value with `: `, `*` or `${`"
+            problem += ". Check the indentation, and put quotes around a whole value that has `: `, `*`, `${`, "
+            problem += "a quote at its start, or a comma between braces"
         raise PipelineError(f"{path}:{line}: {problem}.") from None
     except (YAMLError, ValueError, RecursionError) as error:
         raise PipelineError(f"{path} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
@@ -149,6 +150,11 @@ def set_value(tree: Block, dotted: str, value: Any, place: str) -> None:
         node = node[key]
 
 
+def plain_name(kind: str) -> str:
+    """`my_step`, for `module:MyStep`."""
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", kind.rpartition(":")[2]).lower()
+
+
 def _step_block(item: Any, place: str) -> Any:
     if isinstance(item, Block) and item:
         return item
@@ -162,7 +168,9 @@ def _item(items: Items, key: str, place: str) -> int:
         return int(key)
     steps = [next(iter(_step_block(item, place).items())) for item in items]
     names = [options.get("name", kind) if isinstance(options, Block) else kind for kind, options in steps]
-    matches = [n for n, name in enumerate(names) if name == key] or [n for n, s in enumerate(steps) if s[0] == key]
+    matches = [n for n, name in enumerate(names) if name == key] or [
+        n for n, (kind, _) in enumerate(steps) if key in (kind, plain_name(kind))
+    ]
     if len(matches) > 1:
         raise PipelineError(f"{place} has more than one '{key}'. Use its number: {' or '.join(map(str, matches))}.")
     if not matches:

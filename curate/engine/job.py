@@ -103,6 +103,11 @@ class Job:
             files,
         ]
 
+    def skipped(self) -> list[str]:
+        """A remark on each input that has files of no known format."""
+        some = (each for each in self.inputs if each.skipped)
+        return [f"{each.name}: skipped {len(each.skipped):,} other file(s), such as {each.skipped[0]}" for each in some]
+
     def hide(self, texts: list[str]) -> list[str]:
         """Without all that the pipeline's steps mask."""
         for _, step in self.steps:

@@ -79,7 +79,8 @@ class Llm(Options):
                 raise down[0]
             return min(found, key=lambda served: served.context or math.inf)
         if here:
-            require(*(("vllm", "vllm") if self.library() == "vllm" else ("transformers", "models")))
+            vllm = "vllm", "vllm", ". Or set `llm.server`, or for a small model `llm.backend: transformers`."
+            require(*(vllm if self.library() == "vllm" else ("transformers", "models")))
         config, given = read_config(locate(model)), self.options.get("max_model_len")
         limit = (config.get("text_config") or config).get("max_position_embeddings")
         return Served(given if isinstance(given, int) and given > 0 else limit, model)

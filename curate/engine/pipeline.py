@@ -13,7 +13,18 @@ from pydantic import Field, ValidationError
 
 from curate.engine.cluster.options import Cluster
 from curate.engine.dates import DATE, EARLIER, earlier_datasets, parse_date
-from curate.engine.document import Block, Keys, expanded, given, merge, place_of, read_yaml, recorded, set_value
+from curate.engine.document import (
+    Block,
+    Keys,
+    expanded,
+    given,
+    merge,
+    place_of,
+    plain_name,
+    read_yaml,
+    recorded,
+    set_value,
+)
 from curate.engine.llm import Llm
 from curate.errors import PipelineError, suggest
 from curate.formats.shards import Output
@@ -36,20 +47,26 @@ class Config(Options):
     work: Location
     """The work folder: a path, or an object store's URL. Default: `.curate` beside the pipeline file."""
     cluster: Cluster = Cluster()
+    """The workers. Default: one for each core of this machine."""
     storage: dict[str, Any] = {}
     """fsspec options for the URLs of sources, work folder and output."""
     llm: Llm = Llm()
+    """What runs the LLM steps. Default: vLLM, in the workers."""
 
 
 class Spec(Config):
     """All the keys of a pipeline file."""
 
     sources: dict[str, Source] = Field(min_length=1)
+    """Name: a path, or a block with a source's options."""
     steps: list[Any] | None = None
+    """In order. Each is `name` or `name: options`."""
     tokenizer: ModelName | None = None
     """Counts tokens: a name on the hub, a folder or a `tokenizer.json`. With `mix`, the default is GPT-2's."""
     mix: Mix | None = None
+    """Shares, budget and order. Default: each kept document once, in input order."""
     output: Output
+    """A path, or a block with the output's options."""
     seed: Seed = 0
     """Decides which documents a mixture takes, and their order."""
 
@@ -84,6 +101,18 @@ class Pipeline:
             yield
         except (OptionError, PipelineError) as error:
             raise PipelineError(f"{self.place(*keys, *getattr(error, 'keys', ()))}: {error}") from None
+
+    def source_names(self) -> list[str]:
+        """With those that steps generate."""
+        return [*self.spec.sources, *(step.name for _, step in self.steps if isinstance(step, Generate))]
+
+    def unweighted(self) -> list[str]:
+        """A remark on each source that the mixture will refuse, unless the steps drop all of it."""
+        return [
+            f"mix: '{name}' has no weight, so the run will fail if any of it is kept. Give it one, or 0."
+            for name in self.source_names()
+            if (mix := self.spec.mix) and not mix.domains and mix.omits(name)
+        ]
 
     def record(self) -> dict[str, Any]:
         """What the manifest says of the pipeline: what to make, as it was written."""
@@ -193,6 +222,8 @@ def _names(value: Any, path: str) -> bool:
 def _step(item: Any, number: int, taken: list[str], tree: Block, file: str, folder: str) -> tuple[Keys, Step]:
     if not isinstance(item, str | dict) or not item or (isinstance(item, dict) and len(item) > 1):
         hint = " Indent its options further than its name." if isinstance(item, dict) else ""
+        if isinstance(item, dict) and item.get("keep"):
+            hint += " With options, `keep: SQL` becomes `keep: {if: SQL, ...}`."
         raise PipelineError(f"{place_of(tree, ('steps', number), file)}: a step is `name` or `name: options`.{hint}")
     kind, options = (item, None) if isinstance(item, str) else next(iter(item.items()))
     keys = ("steps", number, kind)
@@ -205,8 +236,7 @@ def _step(item: Any, number: int, taken: list[str], tree: Block, file: str, fold
         raise PipelineError(f"{place_of(tree, (*keys, 'name'), file)}: an earlier step is also named '{step.name}'.")
     if step.name:
         return keys, step
-    name = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", kind.rpartition(":")[2]).lower()
-    name = cls.default_name if issubclass(cls, Generate) else name
+    name = cls.default_name if issubclass(cls, Generate) else plain_name(kind)
     free = next(n for n in (name, *(f"{name}_{i + 2}" for i in range(len(taken)))) if n not in taken)
     return keys, step.model_copy(update={"name": free})
 
@@ -221,13 +251,15 @@ def _validate(model: type[M], value: Any, tree: Block, keys: Keys, file: str) ->
         where, message = [*where, *getattr(cause, "keys", ())], str(cause)
     elif error["type"] == "missing":
         message = f"`{where.pop()}` is required."
+    elif found is None:
+        message = "it has no value. If that is on the next lines, indent them further."
     elif error["type"] == "literal_error":
         allowed = re.findall(r"'([^']*)'", error["ctx"]["expected"])
         message = f"'{found}' is not allowed. {suggest(str(found), allowed)}"
     else:
         expected = _PLAINER.get(error["type"]) or error["msg"].replace("Input should be", "expected")
         secret = where[0] in ("llm", "storage") or isinstance(found, dict)
-        message = f"{expected}." if secret else f"{expected}; found {'nothing' if found is None else repr(found)}."
+        message = f"{expected}." if secret else f"{expected}; found {found!r}."
     raise PipelineError(f"{place_of(tree, where, file)}: {message}")
 
 

@@ -26,6 +26,7 @@ from curate.sources.files import InputFile, Storage, list_files
 from curate.sources.read import Batch, batches
 from curate.sources.records import NO_MAIN_TEXT, common_schema
 from curate.sources.source import Source
+from curate.steps.options import OptionError
 
 GROUP_BYTES = 8 << 20
 _FILE_BYTES = 4096  # what opening a file costs, in bytes read
@@ -78,7 +79,11 @@ def find_inputs(pipeline: Pipeline) -> tuple[list[Input], dict[str, Input]]:
 
     def listed(name: str, keys: Keys, source: Source) -> Input:
         with pipeline.at(*keys):
-            return Input(name, keys, source, *list_files(source.path, pipeline.spec.storage, pipeline.spec.output.path))
+            files, skipped = list_files(source.path, pipeline.spec.storage, pipeline.spec.output.path)
+            if source.text != "text" and all(file.format in ("text", "html", "warc") for file in files):
+                hint = "If it is a table, end its name in .csv or .tsv." * (files[0].format == "text")
+                raise OptionError(f"{files[0].name} has no fields to take the text from. {hint}".strip(), "text")
+        return Input(name, keys, source, files, skipped)
 
     sources = [listed(name, ("sources", name), source) for name, source in pipeline.spec.sources.items()]
     return sources, {name: listed(f"{name} {given[0][-1]}", *given) for name, given in pipeline.against.items()}

@@ -23,7 +23,6 @@ from curate.formats.storage import Folder
 from curate.kernels.code import code_hash
 from curate.mix.plan import plan
 from curate.mix.steps import Inventory
-from curate.steps.base import Generate
 from curate.steps.tokens import TOKENS
 
 
@@ -55,9 +54,8 @@ def run(pipeline: Pipeline, progress: Progress, describe: Describe) -> Manifest:
     """Make the pipeline's dataset, doing only what no earlier run has done."""
     job, folder = Job.of(pipeline), DatasetFolder(pipeline.spec.output.path, pipeline.spec.storage)
     store = job.store
-    for each in job.inputs:
-        if each.skipped:
-            progress.note(f"{each.name}: skipped {len(each.skipped):,} other file(s), such as {each.skipped[0]}")
+    for remark in [*job.skipped(), *pipeline.unweighted()]:
+        progress.note(remark)
     key = digest(code_hash(describe.__module__), code_hash(__name__), pl.__version__, job.identity())
     with store.claimed():
         published = store.recall(key, _Published)
@@ -108,10 +106,16 @@ def _build(job: Job, processed: Processed, staging: Folder) -> tuple[Manifest, d
         )
     mixture = None
     if kept and spec.mix and isinstance(inventory := job.planned[-1].step, Inventory):
-        sources = [*spec.sources, *(step.name for _, step in job.steps if isinstance(step, Generate))]
         with executor.stage("mix", size), job.pipeline.at("mix"):
             rows = processed.stages.rows(results)
-            mixture = plan(inventory, rows, sources, spec.seed, spec.output.shard_size, bool(spec.output.split_by))
+            mixture = plan(
+                inventory,
+                rows,
+                job.pipeline.source_names(),
+                spec.seed,
+                spec.output.shard_size,
+                bool(spec.output.split_by),
+            )
     count = next((each for each in job.planned if each.step.name == TOKENS), None)
     tokens = (job.token_format, count.needs["ids"]) if job.token_format and count else None
     schema = processed.layout.published | ({TOKENS: pl.Int64()} if count else {})

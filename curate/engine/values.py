@@ -45,7 +45,10 @@ class Values:
             except (CurateError, OSError, MemoryError):
                 raise
             except Exception as error:
-                error.add_note(f"{planned.place} fails on {self._culprit(planned, some, reads)}.")
+                if isinstance(error, pl.exceptions.ColumnNotFoundError):
+                    error.add_note(f"{planned.place} is handed only the columns in its `reads`: {', '.join(reads)}.")
+                else:
+                    error.add_note(f"{planned.place} fails on {self._culprit(planned, some, reads)}.")
                 raise
             tables.append(self._store.put(known[-1], folder))
             advance((start + len(some)) / max(len(todo), 1) if step.gpu else 0)
@@ -65,6 +68,10 @@ class Values:
         )
         assert isinstance(step, Measure | Edit | Corpus)
         found = step.edit(docs) if isinstance(step, Edit) else step.measure(docs)
+        if not isinstance(found, pl.DataFrame):
+            raise CurateError(f"the step must return a Polars DataFrame, not {type(found).__name__}.")
+        if isinstance(step, Edit) and not {*reads} & {*found.columns}:
+            raise CurateError(f"`edit` must return the new text as the column 'text', not only {found.columns}.")
         if len(found) != len(docs):
             raise CurateError(f"the step returned {len(found)} rows for {len(docs)} documents.")
         if isinstance(step, Corpus):
@@ -120,6 +127,9 @@ def declared(step: Step, found: pl.DataFrame) -> pl.DataFrame:
     """The step's columns, in their declared types, with NaN as NULL."""
     if lacking := [name for name in step.columns if name not in found]:
         raise CurateError(f"the step declares the column '{lacking[0]}', but returned only {found.columns}.")
+    for name, kind in step.columns.items():
+        if kind.is_integer() and found[name].dtype.is_float() and (found[name].fill_nan(None) % 1 != 0).any():
+            raise CurateError(f"the step declares '{name}' as {kind}, but gives fractions. Declare it as pl.Float32.")
     values = pl.DataFrame(
         [found[name] if kind == pl.Unknown else found[name].cast(kind) for name, kind in step.columns.items()]
     )

@@ -27,7 +27,7 @@ def budgets(mix: Mix, supply: Mapping[str, Supply]) -> list[dict[str, int]]:
         if name not in supply:
             raise OptionError(f"no kept document is in a domain '{name}'. {suggest(name, list(supply)[:100])}", *keys)
     for name, (tokens, _, _) in supply.items():
-        if tokens and all(shares.weights is not None and name not in shares.weights for _, _, shares in schedule):
+        if tokens and mix.omits(name):
             raise OptionError(
                 f"'{name}' has {tokens:,} tokens of kept documents, but no phase names it. "
                 f"Give it a weight, or `{name}: 0` to leave it out."

@@ -150,6 +150,10 @@ class Mix(Shares):
             (("select", n, "domains"), name) for n, each in enumerate(self.select) for name in each.domains or ()
         ]
 
+    def omits(self, domain: str) -> bool:
+        """Whether all phases list their weights, and none has this one."""
+        return all(shares.weights is not None and domain not in shares.weights for _, _, shares in self.schedule())
+
     def leaves_out(self, domain: str) -> bool:
         """Whether no phase has any of it."""
         return all(

@@ -21,6 +21,7 @@ from curate.steps.dedup.base import Compared
 
 _DOCUMENTS, _WITH_MODELS, _WITH_LLM, _WARM_UP = 2000, 200, 20, 10
 _EXAMPLES = 3
+_PART = "a sample holds few of a document's copies, so the whole run will remove more."
 
 
 def preview(pipeline: Pipeline, documents: int | None, llm: bool, progress: Progress) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def preview(pipeline: Pipeline, documents: int | None, llm: bool, progress: Prog
             replace(job, planned=unasked).go_through(few | against, executor)
             processed = job.go_through({name: sample.parsed for name, sample in samples.items()} | against, executor)
             estimate, record = Estimate(job, processed, samples, reading_seconds), processed.record
+            whole = all(each.parsed[0].documents == each.documents for each in samples.values())
             cut = [
                 f"{name}: the sample is of the first parts of files, {each.scanned:.0%} of its bytes. If "
                 "they are sorted, it misleads."
@@ -52,7 +54,7 @@ def preview(pipeline: Pipeline, documents: int | None, llm: bool, progress: Prog
                 "sources": estimate.sources(),
                 "steps": [_step(job.store, record, step, estimate.weights) for step in record.steps],
                 "estimate": estimate.costs(),
-                "notes": cut + notes,
+                "notes": cut + [note for note in notes if not (whole and _PART in note)],
             }
 
 
@@ -61,10 +63,8 @@ def _for_a_sample(pipeline: Pipeline, llm: bool) -> tuple[Pipeline, list[str]]:
     for keys, step in pipeline.steps:
         steps.append((keys, step if step.max_drop is None else step.model_copy(update={"max_drop": None})))
         if isinstance(step, Compared):
-            earlier = " Its `against` was left out." * bool(against.pop(step.name, None))
-            notes.append(
-                f"{step.name}: a sample holds few of a document's copies, so the whole run will remove more.{earlier}"
-            )
+            notes.append(f"{step.name}: {_PART}")
+            notes += [f"{step.name}: its `against` was left out."] * bool(against.pop(step.name, None))
         elif isinstance(step, Corpus):
             notes.append(f"{step.name}: it saw only the sample, in which each source has as many documents.")
         if isinstance(step, Asks) and not llm:
@@ -75,6 +75,7 @@ def _for_a_sample(pipeline: Pipeline, llm: bool) -> tuple[Pipeline, list[str]]:
     notes += ["mix: it needs the whole corpus, and was left out. Compare its budget with the tokens kept."] * bool(
         pipeline.spec.mix
     )
+    notes += pipeline.unweighted()
     spec = pipeline.spec.model_copy(update={"mix": pipeline.spec.mix and Mix()})  # which still counts tokens
     against = {name: given for name, given in against.items() if name in [step.name for _, step in steps]}
     return replace(pipeline, spec=spec, steps=steps, against=against), notes

@@ -1,5 +1,8 @@
 """A manifest's figures as rows of text, for the terminal and the dataset card alike."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from curate.formats.manifest import Manifest
 
 Rows = list[list[str]]
@@ -48,8 +51,8 @@ def mixture(manifest: Manifest) -> Rows:
 
 
 def warnings(manifest: Manifest) -> list[str]:
-    """A sentence for each step that dropped more than nine tenths of a source."""
-    found = []
+    """Of a mixture that is probably not as meant, and of each step that dropped over nine tenths of a source."""
+    found = list(_about_mixture(manifest)) if manifest["mixture"] else []
     for step in manifest["steps"]:
         for source, entry in step["sources"].items():
             dropped, reached = entry["reached"] - entry["kept"], entry["reached"]
@@ -60,6 +63,22 @@ def warnings(manifest: Manifest) -> list[str]:
                     f"{reached:,}), mostly as {reason}."
                 )
     return found[:_WARNINGS] + [f"There are {len(found) - _WARNINGS:,} more such cases."] * (len(found) > _WARNINGS)
+
+
+def _about_mixture(manifest: Manifest) -> Iterator[str]:
+    epochs, documents, counts = dict[str, float](), Counter[str](), manifest["counts"]
+    for name, entry in (item for phase in manifest["mixture"] for item in phase.items()):
+        epochs[name] = epochs.get(name, 0) + entry["epochs"]
+        documents[name] += entry["documents"]
+    chosen = any(manifest["pipeline"]["mix"].get(key) for key in ("tokens", "select"))
+    if not chosen and 2 * counts["unselected"] > counts["kept"] and min(epochs.values()) < 0.5:
+        yield (
+            f"mix left out {counts['unselected']:,} of {counts['kept']:,} kept documents: without `tokens`, it ends "
+            f"when {max(epochs, key=epochs.__getitem__)} is used up. Lower that weight, or set `tokens` to repeat it."
+        )
+    if empty := [name for name, count in documents.items() if not count]:
+        others = f" and {len(empty) - 5:,} more" * (len(empty) > 5)
+        yield f"mix has nothing of {', '.join(empty[:5])}{others}: that share of the tokens is less than a document."
 
 
 def spending(manifest: Manifest) -> Rows:

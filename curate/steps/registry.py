@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from difflib import get_close_matches
 from importlib.metadata import entry_points
 from inspect import isabstract
 
@@ -49,7 +50,8 @@ def find_step(name: str, folder: str | None = None) -> type[Step]:
     """The class of a step. A user's module may also lie in `folder`, beside the pipeline file."""
     target = name if ":" in name else BUILT_IN.get(name) or known_steps().get(name)
     if not target:
-        raise PipelineError(f"unknown step '{name}'. {suggest(name, known_steps())}")
+        hint = "A step of your own is `module:Class`." if "." in name else suggest(name, known_steps())
+        raise PipelineError(f"unknown step '{name}'. {hint}")
     if ":" in name and folder and folder not in sys.path:
         sys.path.append(folder)
     try:
@@ -66,4 +68,6 @@ def find_step(name: str, folder: str | None = None) -> type[Step]:
         raise PipelineError(f"the source of {target} has changed since Python imported it. Reload it, or restart.")
     if isabstract(found):
         raise PipelineError(f"{target} must define {', '.join(sorted(found.__abstractmethods__))}().")
+    if found.drop_reasons is Step.drop_reasons and (near := get_close_matches("drop_reasons", vars(found), 1, 0.8)):
+        raise PipelineError(f"{target} defines {near[0]}, which nothing calls. Did you mean drop_reasons?")
     return found

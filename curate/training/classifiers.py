@@ -108,8 +108,10 @@ def fit_linear(vectors: Array, targets: pl.Series) -> tuple[list[list[float]], l
     if targets.dtype != pl.String:
         ridge = RidgeCV(np.logspace(-2, 2, 9)).fit(vectors.astype(np.float64), targets.to_numpy())
         return [ridge.coef_.tolist()], [float(ridge.intercept_)], []
-    # Unit vectors have small coordinates, so the default penalty would keep every score near 0.5.
-    fitted = LogisticRegression(C=3, class_weight="balanced", max_iter=1000).fit(vectors, targets.to_list())
+    # Unit vectors have small coordinates, so the default penalty would keep every score near 0.5. Its option differs
+    # between versions, and counting each example three times does the same.
+    fitted = LogisticRegression(class_weight="balanced", max_iter=1000)
+    fitted.fit(vectors, targets.to_list(), sample_weight=np.full(len(vectors), 3.0))
     first = (len(fitted.classes_) - len(fitted.coef_), 0)  # of two classes, the first has no weights of its own
     return (
         np.pad(fitted.coef_, (first, (0, 0))).tolist(),

@@ -52,6 +52,10 @@ def curate(*arguments):
         (STEPS + "  - percentile: {of: length(text), max_drop: 0.5}", ["drops nothing"]),
         (STEPS + "  - minhash: {prefer: qualty DESC}", ["no column 'qualty'"]),
         (STEPS + "  - nowhere:Step", ["cannot import nowhere:Step"]),
+        (STEPS + "  - my_steps.Length", ["`module:Class`"]),
+        (STEPS + "  - my_steps:Misspelt", ["defines drop_reason,", "drop_reasons?"]),
+        (STEPS + "  - keep: id = 'a'\n    where: id = 'b'", ["`keep: {if: SQL"]),
+        ("sources:\n  web:\n  path: data\noutput: out", ["p.yaml:2", "indent them"]),
         (STEPS + "\t- minhash", ["p.yaml:5", "tab"]),
         (HEAD + "output: other", ["p.yaml:4", "duplicate key"]),
         (HEAD + "seed: ${CURATE_UNSET}", ["p.yaml:4", "CURATE_UNSET is not set"]),
@@ -125,3 +129,43 @@ def test_a_failed_run_exits_1_without_a_traceback(project):
     project.write("data/a.jsonl.gz", b"not gzip")
     result = project.cli("run", "dedup", "--input", "data", "--output", "out")
     assert result.returncode == 1 and result.stderr.startswith("Error: ") and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [
+        ("series", ["DataFrame, not Series"]),
+        ("textless", ["the column 'text'"]),
+        ("fraction", ["'count' as Int32", "pl.Float32"]),
+        ("unread", ["my_steps.py", "only the columns in its `reads`: text"]),
+        ("raises", ["my_steps.py", "1 / 0", "ZeroDivisionError", "document 'd0'"]),
+    ],
+)
+def test_a_mistake_in_a_users_step_is_shown_without_our_frames(project, how, expected):
+    project.write("data/a.jsonl", pages(2))
+    project.pipeline(steps=["my_steps:Mistaken"])
+    result = curate("run", "pipeline.yaml", "--set", f"steps.mistaken.how={how}")
+    assert result.exit_code == 1 and "curate/engine" not in result.stderr
+    assert all(part in result.stderr for part in expected), result.stderr
+
+
+def test_a_table_saved_as_txt_is_not_taken_for_one_document(project):
+    project.write("a.txt", "id\tBody\n1\tone\n2\ttwo\n")
+    project.pipeline(sources={"web": {"path": "a.txt", "text": "Body"}})
+    result = curate("run", "pipeline.yaml")
+    assert result.exit_code == 2 and "sources.web.text" in result.stderr and ".tsv" in result.stderr
+
+
+def test_a_mixture_that_one_small_domain_cuts_short_says_so(project, tokenizer):
+    project.write("data/a.jsonl", pages(50)), project.write("few.jsonl", pages(1, 50, words=8))
+    project.pipeline(sources={"web": "data", "few": "few.jsonl"}, tokenizer=tokenizer, mix={"weights": {"web": 1}})
+    assert curate("run", "pipeline.yaml").stderr.startswith("mix: 'few' has no weight")
+    said = curate("run", "pipeline.yaml", "--set", "mix.weights.few=1").stderr
+    assert "left out 50 of 51 kept documents" in said and "when few is used up" in said and "nothing of web" in said
+    assert "Warning" not in curate("run", "pipeline.yaml", "--set", "mix.weights.few=0").stderr
+
+
+def test_a_job_with_a_mistake_is_not_scheduled(project):
+    project.pipeline(steps=["minhash"])
+    result = curate("schedule", "pipeline.yaml", "--cron", "@daily", "--for", "cron", "--set", "steps.minhsh.ngram=3")
+    assert (result.exit_code, result.stdout) == (2, "") and "'minhash'?" in result.stderr

@@ -26,6 +26,9 @@ class Keep(Step):
         reasons = {"condition_false": holds.eq(False)}
         return reasons if self.on_null == "keep" else reasons | {"condition_null": holds.is_null()}
 
+    def counts(self) -> dict[str, pl.Expr]:
+        return {"kept_null": expression(self.condition).is_null()} if self.on_null == "keep" else {}
+
     def conditions(self) -> dict[str, str]:
         return super().conditions() | {"if": self.condition}
 
