@@ -140,7 +140,5 @@ def growth(real, cores, **_):
 def shards(cores, **_):
     for count in (2000, 20_000):
         found = workload("shards", "curate", count, cores=cores)
-        print(
-            f"\n{count:,} shards: {found.seconds:.0f} s, {found.memory / 1e6:.0f} MB in the scheduler's "
-            "process, which is also the worker's."
-        )
+        peaks = ", ".join(f"{name} {peak / 1e6:.0f} MB" for name, peak in found.output.items())
+        print(f"\n{count:,} shards: {found.seconds:.0f} s; {peaks}.")

@@ -21,6 +21,7 @@ def many_parts(monkeypatch):
     monkeypatch.setattr("curate.engine.reading.GROUP_BYTES", 1)
     monkeypatch.setattr("curate.engine.shuffle.FAN", 2)
     monkeypatch.setattr("curate.engine.shuffle.PART_BYTES", 2000)
+    monkeypatch.setattr("curate.engine.store.MAPPED_AT_ONCE", 2)
 
 
 @pytest.fixture(scope="session")

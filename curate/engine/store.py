@@ -7,7 +7,7 @@ disk is read through a memory map.
 import json
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -25,11 +25,13 @@ from curate.formats.locks import locked
 from curate.formats.storage import Bucket, Disk, Folder
 from curate.kernels.jit import Array
 
+T = TypeVar("T")
 R = TypeVar("R", bound=BaseModel)
 
 CACHE, RESULTS, SCRATCH = "curate-cache", "results", "scratch"
 TABLE_NAME = re.compile(r"(?:tables|values)/[0-9a-f/]+-\d+\.arrow")
 
+MAPPED_AT_ONCE = 256
 _REQUESTS_AT_ONCE, _WORTH_LISTING = 16, 100
 _intact: set[tuple[str, int]] = set()  # the files, with their times, that this process has hashed
 
@@ -114,7 +116,8 @@ class Store:
         """From each of some such tables, the rows between two marks."""
         if isinstance(bucket := self.folder, Disk):
             pieces = zip(names, spans.tolist(), strict=True)
-            return _frame([pa.ipc.open_file(self._content(name)).read_all()[a:b] for name, (a, b) in pieces])
+            mapped = (pa.ipc.open_file(self._content(name)).read_all()[a:b] for name, (a, b) in pieces)
+            return _frame(unmapped(mapped, lambda some: pa.concat_tables(some).combine_chunks()))
         tables = []
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             for content in pool.map(bucket.read, names, *spans.T.tolist()):
@@ -193,6 +196,16 @@ class Stored:
 
     def __call__(self) -> pl.DataFrame:
         return self.store.get(self.name)
+
+
+def unmapped(tables: Iterable[T], copy: Callable[[list[T]], T]) -> list[T]:
+    """The tables, with long runs of them copied into one: a process may map only some 65,000 files."""
+    copied, mapped = list[T](), list[T]()
+    for table in tables:
+        mapped.append(table)
+        if len(mapped) == MAPPED_AT_ONCE:
+            copied, mapped = [*copied, copy(mapped)], []
+    return copied + mapped
 
 
 def result_name(key: str, folder: str = RESULTS) -> str:

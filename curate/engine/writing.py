@@ -18,7 +18,7 @@ from curate.engine.documents import KEPT, Documents, Schema, Shard
 from curate.engine.planned import Planned
 from curate.engine.shuffle import Part, ShardRows
 from curate.engine.stage import StageResult
-from curate.engine.store import Store
+from curate.engine.store import Store, unmapped
 from curate.engine.values import Values
 from curate.formats.shards import SIZE, Output
 from curate.formats.storage import Folder
@@ -155,4 +155,5 @@ def _copies(documents: pl.DataFrame, places: Part) -> pl.DataFrame:
 
 def _between(pieces: list[tuple[Part, int]], limit: int, size: pl.Expr) -> pl.DataFrame:
     """The documents that start in the first `limit` bytes, given where each piece starts."""
-    return pl.concat(load().filter((size.cum_sum() - size + start).is_between(0, limit - 1)) for load, start in pieces)
+    frames = (load().filter((size.cum_sum() - size + start).is_between(0, limit - 1)) for load, start in pieces)
+    return pl.concat(unmapped(frames, lambda some: pl.DataFrame(pl.concat(some, rechunk=True).to_arrow())))
