@@ -133,7 +133,8 @@ def growth(real, cores, **_):
     }
     for name, run in runs.items():
         print(
-            f"\n{name}: {run.seconds:.0f} s, {run.memory / 1e6:.0f} MB in all, {run.output['counts']['kept']:,} kept."
+            f"\n{name}: {run.seconds:.0f} s, {run.allocated / 1e6:.0f} MB in all, or {run.memory / 1e6:.0f} with "
+            f"mapped files; {run.output['counts']['kept']:,} kept."
         )
 
 

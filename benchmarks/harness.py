@@ -33,6 +33,8 @@ class Timing(NamedTuple):
     """The peak of all its processes together, mapped files included."""
     output: dict
     """The JSON that it printed."""
+    allocated: int
+    """`memory` without mapped files, which the system can drop."""
 
 
 def python(tool):
@@ -65,7 +67,7 @@ def timed(command, cores):
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     os.sync()  # or this run would pay for the last one's writes
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
-        started, memory = time.perf_counter(), 0
+        started, memory, allocated = time.perf_counter(), 0, 0
         pin = lambda: os.sched_setaffinity(0, allowed)  # noqa: E731
         process = psutil.Popen(list(map(str, command)), cwd=folder, stdout=out, stderr=log, preexec_fn=pin)
         while True:
@@ -73,12 +75,14 @@ def timed(command, cores):
                 status = process.wait(0.25)
                 break
             with suppress(psutil.Error):
-                memory = max(memory, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
+                used = [each.memory_info() for each in (process, *process.children(recursive=True))]
+                memory = max(memory, sum(each.rss for each in used))
+                allocated = max(allocated, sum(each.rss - each.shared for each in used))
         seconds = time.perf_counter() - started
         out.seek(0), log.seek(0)
         if status:
             sys.exit(f"{command} failed:\n{log.read().decode()[-3000:]}")
-        return Timing(seconds, memory, json.loads(out.read() or "{}"))
+        return Timing(seconds, memory, json.loads(out.read() or "{}"), allocated)
 
 
 def workload(script, tool, *arguments, cores=1):

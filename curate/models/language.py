@@ -14,6 +14,7 @@ UNKNOWN = "und"
 
 # A glance settles a text that is plainly English. Other languages have close neighbours, and get a longer look.
 _PIECES, _PIECE_BYTES, _PLAINLY = 6, (70, 300), 95
+_PERCENT = itemgetter(2)
 _CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "un": UNKNOWN}  # to today's ISO 639, as lid.176 has them
 
 
@@ -33,11 +34,13 @@ class Cld2:
 
 
 def _detect(texts: Utf8, rows: Array) -> tuple[Array, Array]:
-    """CLD2 releases the GIL, so threads wait less if nothing else is done between its calls."""
     data, spans = texts.data.tobytes(), zip(texts.offsets[rows].tolist(), texts.offsets[rows + 1].tolist(), strict=True)
-    found = [pycld2.detect(data[start:end], True, bestEffort=True)[2] for start, end in spans]
-    best = [max(three, key=itemgetter(2)) for three in found]
-    return np.array([each[1] for each in best], object), np.array([each[2] for each in best], int)
+    codes, percents = [], []
+    for start, end in spans:
+        _, code, percent, _ = max(pycld2.detect(data[start:end], True, bestEffort=True)[2], key=_PERCENT)
+        codes.append(code)
+        percents.append(percent)
+    return np.array(codes, object), np.array(percents, int)
 
 
 class FastTextIdentifier(FastTextModel):
