@@ -243,6 +243,16 @@ def test_fix_text(project):
     assert [d["text"] for d in run(project, [*cases, "\x00\x01"], "fix_text")] == list(cases.values())
 
 
+def test_fix_text_finds_a_fault_wherever_it_is(project):
+    faults = {"\x00": "", "\x7f": "", "\x1f": "", "\r": "\n", "\u2028": "\n", "\u212b": "Å", "Ã©": "é", "~\t": "~\t"}
+    cases = {
+        f"{'a' * n}{old}{'b' * (18 - n)}": f"{'a' * n}{new}{'b' * (18 - n)}"
+        for old, new in faults.items()
+        for n in range(1, 19)
+    }
+    assert [d["text"] for d in run(project, list(cases), "fix_text")] == list(cases.values())
+
+
 def test_fix_text_repairs_what_ftfy_does_on_real_pages(project, corpus):
     texts = [t for t in real_texts(corpus, "web")[::4] if max(map(len, t.split("\n"))) < 2000]
     documents = run(project, texts, {"fix_text": {"control_characters": False}})

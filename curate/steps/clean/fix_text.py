@@ -7,11 +7,13 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from curate.kernels.flags import flags_in
 from curate.kernels.jit import Array, table
 from curate.kernels.unicode import CODE_POINTS
-from curate.steps.arrays import replace_rows
+from curate.steps.arrays import replace_rows, utf8
 from curate.steps.base import Edit
 
+_NOT_ASCII, _CONTROL, _MAY_COMPOSE = 1, 2, 4
 _LINE_ENDS = r"\r\n?|[\x0b\x0c\x85\u2028\u2029]"
 _CONTROLS = r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\ufeff]"  # terminal colours go whole
 _PIECES = re.compile(r"[^\n]{1,2000}(?:[\n ]|$)|[^\n]{1,2000}|\n")  # ftfy's time grows faster than its input
@@ -29,21 +31,24 @@ class FixText(Edit):
 
     def edit(self, docs: pl.DataFrame) -> pl.DataFrame:
         text = docs["text"]
+        flags = flags_in(*utf8(text), _flags())
         if self.mojibake:  # first, since control characters are part of the evidence
             from ftfy import fix_encoding
 
-            suspects = text.str.contains(_badness()).arg_true()
+            rows = np.flatnonzero(flags & _NOT_ASCII)
+            suspects = rows[text[rows].str.contains(_badness()).to_numpy()].tolist()
             text = replace_rows(text, {row: "".join(map(fix_encoding, _PIECES.findall(text[row]))) for row in suspects})
+            flags[suspects] |= _CONTROL | _MAY_COMPOSE
         if self.control_characters:
-            rows = text.str.contains(f"{_LINE_ENDS}|{_CONTROLS}").arg_true()
+            rows = np.flatnonzero(flags & _CONTROL)
             text = _replaced(text, rows, text[rows].str.replace_all(_LINE_ENDS, "\n").str.replace_all(_CONTROLS, ""))
         if self.nfc:
-            rows = text.str.contains(_may_not_be_nfc()).arg_true()
+            rows = np.flatnonzero(flags & _MAY_COMPOSE)
             text = _replaced(text, rows, text[rows].str.normalize("NFC"))
         return text.to_frame()
 
 
-def _replaced(text: pl.Series, rows: pl.Series, values: pl.Series) -> pl.Series:
+def _replaced(text: pl.Series, rows: Array, values: pl.Series) -> pl.Series:
     return replace_rows(text, dict(zip(rows, values, strict=True)))
 
 
@@ -58,13 +63,14 @@ def _badness() -> str:
 
 
 @table
-def _changed_by_nfc() -> Array:
-    characters = map(chr, range(0x300, CODE_POINTS))
-    return np.array(
-        [ord(c) for c in characters if unicodedata.decomposition(c) and not unicodedata.is_normalized("NFC", c)]
-    )
-
-
-@cache
-def _may_not_be_nfc() -> str:
-    return rf"[\p{{M}}\u1160-\u11ff{''.join(map(chr, _changed_by_nfc()))}]"
+def _flags() -> Array:
+    flags, controls = np.zeros(CODE_POINTS, np.uint8), re.compile(f"{_LINE_ENDS}|{_CONTROLS}")
+    flags[0x80:] = _NOT_ASCII
+    for code in range(CODE_POINTS):
+        character = chr(code)
+        joins = unicodedata.category(character)[0] == "M" or 0x1160 <= code <= 0x11FF  # the latter: parts of Hangul
+        if joins or not unicodedata.is_normalized("NFC", character):
+            flags[code] |= _MAY_COMPOSE
+        elif controls.match(character):
+            flags[code] |= _CONTROL
+    return flags
