@@ -138,6 +138,11 @@ def growth(real, cores, **_):
         )
 
 
+def cost(data, cores, **_):
+    found = workload("cost", "curate", data, cores=cores).output
+    print(f"\n{', '.join(f'{name}: {count:,}' for name, count in found.items())}.")
+
+
 def shards(cores, **_):
     for count in (2000, 20_000):
         found = workload("shards", "curate", count, cores=cores)

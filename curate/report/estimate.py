@@ -46,7 +46,7 @@ class Estimate:
         }
 
     def costs(self) -> dict[str, Any]:
-        """Of the whole run. A mixture moves its text once more."""
+        """Of the whole run. Edits store their texts, and a mixture moves its text once more."""
         job, processed, mixes = self._job, self._processed, bool(self._job.pipeline.spec.mix)
         size, kept_size = sum(sample.size for sample in self._samples.values()), float(self._kept["_size"].sum())
         sampled = sum(shard.size for shard in processed.record.shards if not shard.made_from)
@@ -58,12 +58,18 @@ class Estimate:
         writing, written = (
             amount * kept_size / max(self._kept.select(SIZE.sum()).item(), 1) for amount in self._written()
         )
+        edited = sum(
+            (job.store.folder.size(table) or 0) * self.weights[shard.place]
+            for shard in processed.record.shards
+            for _, tables in shard.edits
+            for table in tables
+        )
         if job.token_format:
             written = float(self._kept["_tokens"].sum()) * (2 if job.token_format.dtype == "uint16" else 4)
         return {
             "seconds": round(size * (self._reading / scanned + steps / sampled) + writing * (1 + mixes) / workers),
             "workers": workers,
-            "work_bytes": round(size + kept_size * mixes),
+            "work_bytes": round(size + edited + kept_size * mixes),
             "output_bytes": round(written),
             "llm": {each.step.name: self._llm(each.step) for each in job.planned if isinstance(each.step, Asks)},
         }

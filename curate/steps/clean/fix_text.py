@@ -29,6 +29,8 @@ class FixText(Edit):
     nfc: bool = True
     """Compose accents with their letters."""
 
+    holds_gil = False  # ftfy does, but few pages need it
+
     def edit(self, docs: pl.DataFrame) -> pl.DataFrame:
         text = docs["text"]
         flags = flags_in(*utf8(text), _flags())
