@@ -24,8 +24,14 @@ def _terminate(_number: int, _frame: object) -> None:
 
 def _in_users_code(error: Exception) -> str | None:
     """A traceback with only the frames that are neither ours nor a library's, if it has any."""
-    others = ("<", os.path.dirname(os.path.dirname(__file__)) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib")))
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(others)]
+    others = os.path.dirname(os.path.dirname(__file__)) + os.sep, sysconfig.get_path("stdlib")
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if os.path.isfile(frame.filename)
+        and "-packages" not in frame.filename
+        and not frame.filename.startswith(others)
+    ]
     lines = ["in your code:\n", *traceback.format_list(frames), *traceback.format_exception_only(error)]
     return "".join(lines).rstrip() if frames else None
 

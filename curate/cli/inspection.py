@@ -108,7 +108,8 @@ def print_explanations(entries: list[dict[str, Any]]) -> None:
                 Text.assemble(_line(rewrite["id"], 200), ", ", _verdict(rewrite), "\n", _line(rewrite["text"], _CELL)),
             )
         if entry["kept"]:
-            rows.add_row("shards", "", printable("\n".join(entry["shards"])) or "none: it is not in the mixture")
+            held = printable("\n".join(entry["shards"])) or "none: the mixture left it out, or the run did not end"
+            rows.add_row("shards", "", held)
         screen.print(Padding(rows, (0, 0, 1, 2), expand=False))
         texts = [["this document"], [_line(entry["text"], 800)]]
         if survivor := entry["survivor"]:
