@@ -174,7 +174,8 @@ class Bucket:
                 info["size"], str(next(filter(None, map(info.get, stamps)), info["size"]))
             )
             for path, info in found.items()
-            if not path.endswith("/")
+            # A folder that gets its first file while it is listed is itself among what s3fs finds.
+            if info["type"] != "directory" and not path.endswith("/")
         }
 
     def size(self, name: str) -> int | None:

@@ -120,7 +120,8 @@ def test_s3_errors_on_one_request_in_ten(project, s3, tokenizer, monkeypatch):
     assert curate.gc("pipeline.yaml").freed > 0
 
 
-def test_of_runs_started_together_on_s3_one_has_the_lock(s3):
+@pytest.mark.parametrize("attempt", range(8))
+def test_of_runs_started_together_on_s3_one_has_the_lock(s3, attempt):
     folder, outcomes, together = open_folder(s3.url("work"), s3.storage), [], threading.Barrier(4)
 
     def contend():
@@ -132,6 +133,8 @@ def test_of_runs_started_together_on_s3_one_has_the_lock(s3):
                     time.sleep(0.02)
         except LockedError:
             outcomes.append("refused")
+        except Exception as error:
+            outcomes.append(repr(error))
 
     threads = [threading.Thread(target=contend) for _ in range(4)]
     [thread.start() for thread in threads], [thread.join() for thread in threads]
