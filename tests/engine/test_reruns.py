@@ -175,7 +175,7 @@ def run_until(folder, fatal, dataset_only):
         return call
 
     os.replace, os.unlink = mortal(os.replace), mortal(os.unlink)
-    curate.run("pipeline.yaml", workers=1)
+    curate.run("pipeline.yaml", workers=2)
     (folder / "moments").write_text(str(next(calls)))
 
 
